@@ -1,0 +1,1 @@
+"""Muntin decides what a language model sees on each call."""

@@ -1,0 +1,86 @@
+"""Plain data: what JSON can hold, plus the raw bytes that Bedrock and Gemini requests carry."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any, TypeAlias
+
+from muntin.core.errors import InputError
+
+Json: TypeAlias = Any
+
+MAX_NESTING = 200
+_BYTES = "$muntin:bytes"
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+def plain(value: object, place: str, depth: int = 0) -> Json:
+    """A private copy of a caller's value, with SDK objects turned into the data that their SDK would send."""
+    if type(value) in _SCALARS:
+        return value
+    if depth > MAX_NESTING:
+        raise InputError(f"{place} is nested more than {MAX_NESTING} levels deep")
+    if isinstance(value, Mapping):
+        if not all(isinstance(key, str) for key in value):
+            raise InputError(f"{place} holds an object whose keys are not all strings")
+        return {key: plain(item, place, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, place, depth + 1) for item in value]
+    if isinstance(value, Enum):
+        return plain(value.value, place, depth)
+    if isinstance(value, str):
+        return str(value)
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        client_side = getattr(value, "__api_exclude__", None)
+        fields = value.model_dump(
+            mode="json", by_alias=True, exclude_unset=True, exclude_none=True, exclude=client_side, warnings=False
+        )
+        return plain(fields, place, depth)
+    raise InputError(f"{place} holds a {type(value).__name__}, which is not JSON data")
+
+
+def clone(value: Json) -> Json:
+    """A deep copy of plain data. It runs on every message of every request, hence the exact type tests."""
+    if type(value) is dict:
+        return {key: item if type(item) is str else clone(item) for key, item in value.items()}
+    if type(value) is list:
+        return [clone(item) for item in value]
+    return value
+
+
+def _spell_bytes(value: bytes) -> Json:
+    return {_BYTES: base64.b64encode(value).decode()}
+
+
+def _read_bytes(value: dict[str, Json]) -> Json:
+    return base64.b64decode(value[_BYTES]) if len(value) == 1 and _BYTES in value else value
+
+
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_spell_bytes)
+_CANONICAL = json.JSONEncoder(separators=(",", ":"), sort_keys=True, default=_spell_bytes)
+
+
+def dumps(value: Json) -> str:
+    """Compact JSON, with keys in their own order."""
+    return _COMPACT.encode(value)
+
+
+def loads(text: str | bytes) -> Json:
+    """The inverse of `dumps`."""
+    return json.loads(text, object_hook=_read_bytes)
+
+
+def fingerprint(value: Json) -> str:
+    """A hash that ignores the order of keys."""
+    return hashlib.sha256(_CANONICAL.encode(value).encode()).hexdigest()[:32]
+
+
+def strings(value: Json) -> list[str]:
+    """Every string value in plain data, in order."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return [text for item in value for text in strings(item)]
+    return [value] if isinstance(value, str) else []

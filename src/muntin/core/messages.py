@@ -1,0 +1,141 @@
+"""A request in no provider's spelling.
+
+`wire` is a format's own record of where a value came from, and only that format reads it. It lets unknown fields
+pass through, and it is None on whatever Muntin wrote itself.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from muntin.core.data import Json
+
+Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    wire: Json = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """An attachment, with whichever measures could be read from its header."""
+
+    kind: Literal["image", "audio", "video", "file"]
+    pixels: tuple[int, int] | None = None
+    low_detail: bool = False
+    seconds: float | None = None
+    pages: int | None = None
+    wire: Json = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Thinking:
+    """A model's reasoning. `bound` reasoning may be signed against everything that was sent before it."""
+
+    text: str
+    bound: bool = False
+    sealed_bytes: int = 0  # The size of reasoning that travels encrypted.
+    wire: Json = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """A block that Muntin only carries. `text` is what it is counted as; a `sticky` one never leaves the window."""
+
+    text: str
+    sticky: bool = False
+    wire: Json = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # As the model wrote them: usually JSON, but not always.
+    wire: Json = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call_id: str
+    text: str
+    attachments: tuple[Media | Opaque, ...] = ()
+    name: str = ""
+    failed: bool = False
+    pending: bool = False  # More results for the same call will follow.
+    edited: bool = False  # `text` and `attachments` no longer match `wire`.
+    wire: Json = field(default=None, repr=False)
+
+
+Part: TypeAlias = Text | Media | Thinking | Opaque | ToolCall | ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One item of a request's history. Its role is "tool" whenever it answers a call, even if it also holds text."""
+
+    role: Role
+    parts: tuple[Part, ...]
+    name: str = ""
+    extra: str = ""  # Text in fields that Muntin does not know, which a provider may show to the model.
+    edited: bool = False  # `parts` no longer match `wire`.
+    wire: Json = field(default=None, repr=False)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    @property
+    def results(self) -> list[ToolResult]:
+        return [part for part in self.parts if isinstance(part, ToolResult)]
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A tool's definition. One that is not `selectable` (a provider's own, or a deferred one) is always sent."""
+
+    name: str
+    description: str
+    parameters: Json
+    selectable: bool = True
+    wire: Json = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    """All of a request but its history."""
+
+    model: str = ""
+    system: tuple[Message, ...] = ()
+    tools: tuple[Tool, ...] = ()
+    schema: str = ""  # The output schema, as JSON.
+    tool_choice: str = ""  # As JSON, where a change to it costs the cache.
+    named_tools: tuple[str, ...] = ()  # Those that the tool choice names.
+    reply_tokens: int | None = None
+    remote: bool = False  # Earlier history is on the provider's server.
+    wire: Json = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """What a provider demands of a history, beyond pairing calls with results."""
+
+    leading_user: bool = False  # The first message is the user's.
+    no_blank_text: bool = False  # Blank text is refused.
+    split_replies: bool = False  # One reply spans several consecutive assistant messages.
+    system_before_reply: bool = False  # A system message follows a user turn, and is last or precedes a reply.
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What a provider billed for a request. `input` includes what was read from or written to the cache."""
+
+    input: int
+    cache_read: int = 0
+    cache_write: int = 0

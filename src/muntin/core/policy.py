@@ -1,0 +1,93 @@
+"""The options that steer fitting."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from muntin.core.errors import InputError
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
+Tokens = Annotated[int, Field(gt=0, strict=True)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Price = Annotated[float, Field(ge=0)]
+
+
+def _explain(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    place = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        return f"{place}: unknown option"
+    cause = fault.get("ctx", {}).get("error")
+    return f"{place}.{cause}" if isinstance(cause, InputError) else f"{place}: {cause or fault['msg']}"
+
+
+class Options(BaseModel):
+    """Immutable options. An unknown or ill-typed one is an `InputError`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    if not TYPE_CHECKING:  # Type checkers keep the signature that pydantic derives from the fields.
+
+        def __init__(self, /, **options: Any) -> None:
+            try:
+                super().__init__(**options)
+            except ValidationError as error:
+                raise InputError(_explain(error)) from None
+
+
+class ToolPolicy(Options):
+    """How one tool's definition and results are treated."""
+
+    reduce: Literal["auto", "lossless", "never"] = "auto"
+    cap: Tokens | None = None
+    fields: tuple[str, ...] = ()
+    protect: tuple[Pattern, ...] = ()
+    pinned: bool = False
+
+
+class Model(Options):
+    """Facts about a model that override Muntin's own. Prices are US dollars for a million tokens."""
+
+    window: Tokens | None = None
+    encoding: Literal["o200k_base", "cl100k_base"] | None = None
+    input_price: Price | None = None
+    cache_read_price: Price | None = None
+    cache_write_price: Price | None = None
+    min_cached_tokens: Annotated[int, Field(ge=0)] | None = None
+    binds_thinking: bool | None = None
+
+
+class Policy(Options):
+    """How requests are fitted. docs/policy.md explains each option."""
+
+    trigger: Share = 1.0
+    keep: Share = 0.3
+    tail: Annotated[int, Field(ge=0)] = 0
+    pin: tuple[Pattern, ...] = ()
+    result_cap: Tokens | None = None
+    tools: Mapping[str, ToolPolicy] = {}
+    tool_share: Share | None = None
+    recall_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    serve: tuple[Literal["recall", "find_tools"], ...] = ()
+    loop_notices: bool = True
+    cache_marks: bool = True
+    reply_reserve: Tokens | None = None
+    models: Mapping[str, Model] = {}
+    counter: Callable[[str], int] | None = Field(default=None, exclude=True)
+
+    def for_tool(self, name: str) -> ToolPolicy:
+        return self.tools.get(name, _ANY_TOOL)
+
+
+_ANY_TOOL = ToolPolicy()

@@ -1,0 +1,1 @@
+"""Token counts, and what is known about each model."""
