@@ -1,11 +1,19 @@
-"""What every wire format provides."""
+"""What every wire format provides, and the steps that all of them take alike."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple, TypeAlias
 
-from muntin.core.data import Json
+from muntin.core.data import Json, clone, plain
+from muntin.core.errors import InputError
 from muntin.core.messages import Envelope, Message, Rules, Tool, Usage
+from muntin.formats.content import normalise
+from muntin.formats.shape import describe, objects, peek
+from muntin.formats.tools import Choice, decode_tool
+
+Placed: TypeAlias = Sequence[tuple[Message, str]]  # Messages, each with its place in the request.
 
 
 class Split(NamedTuple):
@@ -22,39 +30,120 @@ class Format(ABC):
     name: ClassVar[str]
     field: ClassVar[str]  # The field of a body that holds its history.
     rules: ClassVar[Rules]
+    _tool_name: ClassVar[re.Pattern[str]] = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
-    @abstractmethod
     def split(self, body: Mapping[str, object]) -> Split:
         """Separate the history from the rest, without copying or reading its items past the leading system ones."""
+        items = body.get(self.field)
+        if items is None:
+            raise InputError(f"{self.field} is missing, and the {self.name} format needs it")
+        if not isinstance(items, list | tuple):
+            raise InputError(f"{self.field} must be a list, not {describe(items)}")
+        offset = 0
+        while offset < len(items) and peek(items[offset], "role") in ("system", "developer"):
+            offset += 1
+        return Split({**body, self.field: list(items[:offset])}, list(items[offset:]), offset)
 
-    @abstractmethod
     def envelope(self, outer: Mapping[str, object]) -> Envelope:
         """Decode `Split.outer`. The result shares no mutable data with it."""
+        body = {key: plain(value, key) for key, value in outer.items()}
+        leading = [self.decode(item, f"{self.field}[{n}]") for n, item in enumerate(body[self.field])]
+        return self._envelope(body, tuple(leading))
 
     @abstractmethod
     def decode(self, item: Json, place: str) -> Message:
         """Decode one history item, given as private plain data. Cache marks never become parts of their own."""
 
-    @abstractmethod
     def canonical(self, item: Json) -> Json:
         """An item without cache marks, spelled so that two items are equal if a provider would take them as equal."""
+        return normalise(item)
 
-    @abstractmethod
     def encode(self, envelope: Envelope, tools: Sequence[Tool], messages: Sequence[Message]) -> dict[str, Json]:
         """A new body, which shares no mutable data with the arguments. What is unedited comes back equal."""
+        body = dict(envelope.wire)
+        if tuple(tools) != envelope.tools:
+            body = self._with_tools(body, tools)
+        body[self.field] = [*body[self.field], *self._history(envelope, messages)]
+        encoded: dict[str, Json] = clone(body)
+        return encoded
 
-    @abstractmethod
-    def mark(self, body: dict[str, Json]) -> None:
+    def mark(self, body: dict[str, Json]) -> None:  # noqa: B027 - most providers cache by themselves
         """Add cache marks to an encoded body, around the caller's own."""
 
-    @abstractmethod
     def restrict(self, body: dict[str, Json], names: Sequence[str]) -> None:
         """Narrow an encoded body's tool choice to `names` as far as the provider can, leaving definitions alone."""
+        defined = [tool.name for tool in self._tools(body)]
+        allowed = [name for name in defined if name in names]
+        choice = self._choice(body)
+        narrowed = choice.within(allowed)
+        if allowed != defined and narrowed and narrowed != choice:
+            body.update(self._spell_choice(body, narrowed))
 
-    @abstractmethod
     def masks(self, envelope: Envelope, names: Sequence[str]) -> bool:
         """Whether `restrict` does the whole job. If not, the model is also told in words."""
+        choice = self._choice(envelope.wire)
+        narrowed = choice.within(names)
+        if narrowed == choice or all(tool.name in names for tool in envelope.tools):
+            return True
+        return bool(narrowed and self._spell_choice(envelope.wire, narrowed))
 
     @abstractmethod
     def usage(self, usage: Json) -> Usage:
         """Read a response's usage, given as plain data."""
+
+    def faults(self, body: Mapping[str, object]) -> list[str]:
+        """The provider's own rules that a body breaks, beyond pairing and `rules`."""
+        outer, history, offset = self.split(body)
+        envelope = self.envelope(outer)
+        places = [f"{self.field}[{offset + n}]" for n in range(len(history))]
+        messages = [(self.decode(plain(item, at), at), at) for item, at in zip(history, places, strict=True)]
+        names = Counter(tool.name for tool in envelope.tools if tool.selectable)
+        defined = {tool.name for tool in envelope.tools}
+        return [
+            *(f"the tool name {name!r} is not allowed" for name in names if not self._tool_name.fullmatch(name)),
+            *(f"the tool {name!r} is defined {count} times" for name, count in names.items() if count > 1),
+            *(
+                f"the tool choice names {name!r}, which is not defined"
+                for name in envelope.named_tools
+                if name not in defined
+            ),
+            *self._faults(envelope, messages),
+        ]
+
+    @abstractmethod
+    def _envelope(self, body: Json, leading: tuple[Message, ...]) -> Envelope:
+        """The envelope of a private body, given its leading system messages."""
+
+    def _tools(self, body: Json) -> tuple[Tool, ...]:
+        return tuple(decode_tool(*found) for found in objects(body, "tools", ""))
+
+    @abstractmethod
+    def _choice(self, body: Json) -> Choice:
+        """A body's tool choice."""
+
+    @abstractmethod
+    def _faults(self, envelope: Envelope, messages: Placed) -> Iterator[str]:
+        """What `faults` finds in this format alone."""
+
+    # The writers below change nothing, and their results may share data with their arguments.
+
+    @abstractmethod
+    def _spell_choice(self, body: Json, choice: Choice) -> dict[str, Json]:
+        """The fields of a body that say `choice`, or none if the provider has no way to say it."""
+
+    @abstractmethod
+    def _with_tools(self, body: Json, tools: Sequence[Tool]) -> dict[str, Json]:
+        """A new body with these tools in place of its own."""
+
+    @abstractmethod
+    def _spell(self, message: Message) -> list[Json]:
+        """The items for a message that is edited, or Muntin's own."""
+
+    def _history(self, envelope: Envelope, messages: Sequence[Message]) -> list[Json]:
+        items = []
+        for message in messages:
+            if message.edited or message.wire is None:
+                items += self._spell(message)
+            else:
+                items.append(message.wire)
+        return items

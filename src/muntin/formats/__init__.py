@@ -1,0 +1,27 @@
+"""The providers' spellings of a request: reading them, writing them, and telling them apart."""
+
+from collections.abc import Mapping
+
+from muntin.core.errors import InputError
+from muntin.formats.anthropic import Anthropic
+from muntin.formats.base import Format
+from muntin.formats.detect import detect_body, detect_list
+from muntin.formats.openai_chat import OpenAIChat
+from muntin.formats.shape import describe
+from muntin.formats.tools import read_tool
+
+__all__ = ["FORMATS", "Format", "read_tool", "resolve"]
+
+FORMATS: Mapping[str, Format] = {format.name: format for format in (OpenAIChat(), Anthropic())}
+
+
+def resolve(request: object, name: str | None) -> tuple[Format, Mapping[str, object]]:
+    """A request's format, named or detected, and the request as a body. A bare history is wrapped in one."""
+    if name is not None and not (isinstance(name, str) and name in FORMATS):
+        raise InputError(f"format: unknown format {name!r}; expected one of {', '.join(FORMATS)}")
+    if isinstance(request, Mapping):
+        return FORMATS[name or detect_body(request)], request
+    if isinstance(request, list | tuple):
+        format = FORMATS[name or detect_list(request)]
+        return format, {format.field: request}
+    raise InputError(f"the request must be an object or a list of messages, not {describe(request)}")

@@ -1,0 +1,187 @@
+"""Anthropic Messages."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from muntin.core.data import Json, dumps
+from muntin.core.messages import Envelope, Message, Opaque, Part, Role, Rules, Tool, ToolCall, ToolResult, Usage
+from muntin.formats import media
+from muntin.formats.base import Format, Placed
+from muntin.formats.content import (
+    extra_text,
+    legible_text,
+    opaque,
+    other_fields,
+    read_content,
+    role_of,
+    spell_block,
+    spell_content,
+    spell_output,
+    text_and_attachments,
+    thinking,
+)
+from muntin.formats.marks import Marks
+from muntin.formats.shape import at, expect, one_of, optional, required, without
+from muntin.formats.tools import Choice, declare
+
+_ROLES: Mapping[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+_KNOWN = frozenset({"role", "content"})
+_STICKY = ("compaction", "tool_addition", "tool_removal", "mcp_tool_listing")
+_MARKABLE = ("image", "document", "search_result", "tool_use", "tool_result")
+
+
+class Anthropic(Format):
+    name = "anthropic"
+    field = "messages"
+    rules = Rules(leading_user=True, no_blank_text=True, system_before_reply=True)
+    _tool_name = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+
+    def decode(self, item: Json, place: str) -> Message:
+        role = one_of(expect(item, dict, place), "role", _ROLES, place)
+        parts = read_content(item, "content", place, _read_block)
+        return Message(role_of(role, parts), tuple(parts), extra=extra_text(item, _KNOWN), wire=item)
+
+    def mark(self, body: dict[str, Json]) -> None:
+        _CacheControls(body, body).place()
+
+    def usage(self, usage: Json) -> Usage:
+        fresh = required(expect(usage, dict, "usage"), "input_tokens", int, "usage")
+        read = optional(usage, "cache_read_input_tokens", int, "usage")
+        written = optional(usage, "cache_creation_input_tokens", int, "usage")
+        return Usage(fresh + read + written, read, written)
+
+    def _envelope(self, body: Json, leading: tuple[Message, ...]) -> Envelope:
+        system = read_content(body, "system", "", _read_block)
+        schema = optional(body, "output_config", dict, "").get("format") or body.get("output_format")
+        return Envelope(
+            model=optional(body, "model", str, ""),
+            system=(Message("system", tuple(system), wire=body["system"]), *leading) if system else leading,
+            tools=self._tools(body),
+            schema=dumps(schema) if schema else "",
+            tool_choice=dumps(body["tool_choice"]) if body.get("tool_choice") else "",
+            named_tools=self._choice(body).names,
+            reply_tokens=optional(body, "max_tokens", int, "") or None,
+            remote=body.get("thread") is not None,
+            wire=body,
+        )
+
+    def _choice(self, body: Json) -> Choice:
+        choice = optional(body, "tool_choice", dict, "")
+        match choice.get("type"):
+            case "tool":
+                return Choice("required", (required(choice, "name", str, "tool_choice"),))
+            case "any":
+                return Choice("required")
+            case "none":
+                return Choice("none")
+        return Choice()
+
+    def _faults(self, envelope: Envelope, messages: Placed) -> Iterator[str]:
+        body = envelope.wire
+        if envelope.model and envelope.reply_tokens is None:
+            yield "max_tokens is missing"
+        if body["messages"]:
+            yield "messages[0] is a system message"
+        if is_thinking(body) and self._choice(body).mode == "required":
+            yield "tool_choice forces a call while thinking is on"
+        for message, place in messages:
+            if not all(isinstance(part, ToolResult) for part in message.parts[: len(message.results)]):
+                yield f"{place} has other content before a result"
+        yield from _CacheControls({**body, "messages": [message.wire for message, _ in messages]}, body).faults()
+
+    def _spell_choice(self, body: Json, choice: Choice) -> dict[str, Json]:
+        if choice.mode == "none":
+            return {"tool_choice": {"type": "none"}}
+        if choice.forced and not is_thinking(body):
+            return {"tool_choice": {**body["tool_choice"], "type": "tool", "name": choice.forced}}
+        return {}
+
+    def _with_tools(self, body: Json, tools: Sequence[Tool]) -> dict[str, Json]:
+        if not tools:
+            return without(body, "tools", "tool_choice")
+        definitions = [tool.wire or declare(tool, "input_schema") for tool in tools]
+        marked = [definition for definition in body.get("tools") or () if definition.get("cache_control")]
+        loaded = [n for n, definition in enumerate(definitions) if not definition.get("defer_loading")]
+        if marked and loaded and marked[-1] not in definitions:  # The mark meant "the tools end here".
+            definitions[loaded[-1]] = {**definitions[loaded[-1]], "cache_control": marked[-1]["cache_control"]}
+        return {**body, "tools": definitions}
+
+    def _spell(self, message: Message) -> list[Json]:
+        blocks = [_spell_result(result) for result in message.results]
+        blocks += [spell_block(part) for part in message.parts if not isinstance(part, ToolResult)]
+        item = other_fields(message.wire, "user" if message.role == "tool" else message.role)
+        return [{**item, "content": spell_content(blocks, item.get("content"))}] if blocks else []
+
+
+def is_thinking(fields: Json) -> bool:
+    """Claude refuses forced tool use while it thinks."""
+    setting = fields.get("thinking") if isinstance(fields, dict) else None
+    return isinstance(setting, dict) and setting.get("type") != "disabled"
+
+
+class _CacheControls(Marks):
+    def found(self, blocks: Json) -> list[Json]:
+        marks = []
+        for block in blocks if type(blocks) is list else ():
+            if type(block) is dict:
+                if type(block.get("content")) is list:
+                    marks += self.found(block["content"])
+                if block.get("cache_control"):
+                    marks.append(block["cache_control"])
+        return marks
+
+    def add(self, holder: Json, key: str) -> bool:
+        content = holder.get(key) or []
+        blocks = [{"type": "text", "text": content}] if type(content) is str else content
+        for block in reversed(blocks):
+            if not block.get("defer_loading") if key == "tools" else _takes_mark(block):
+                block["cache_control"] = {"type": "ephemeral"}
+                holder[key] = blocks
+                return True
+        return False
+
+
+def _takes_mark(block: Json) -> bool:
+    return bool(block["text"].strip()) if block["type"] == "text" else block["type"] in _MARKABLE
+
+
+def _read_block(block: Json, place: str) -> Part:
+    match block["type"]:
+        case "tool_use":
+            call_id, name = required(block, "id", str, place), required(block, "name", str, place)
+            return ToolCall(call_id, name, dumps(block.get("input") or {}), block)
+        case "tool_result":
+            return ToolResult(
+                required(block, "tool_use_id", str, place),
+                *text_and_attachments(read_content(block, "content", place, _read_block)),
+                failed=bool(block.get("is_error")) or block.get("status") == "failed",
+                pending=block.get("status") == "running",
+                wire=block,
+            )
+        case "thinking":
+            return thinking(optional(block, "thinking", str, place), block.get("signature"), block, bound=True)
+        case "redacted_thinking":
+            return thinking("", block.get("data"), block, bound=True)
+        case "image":
+            return media.image(optional(block, "source", dict, place).get("data"), block)
+        case "document":
+            return _read_document(block, place)
+    return opaque(block, sticky=block["type"] in _STICKY)
+
+
+def _read_document(block: Json, place: str) -> Part:
+    source, place = optional(block, "source", dict, place), at(place, "source")
+    if source.get("type") not in ("text", "content"):
+        return media.attachment(optional(source, "media_type", str, place), source.get("data"), block)
+    labels = legible_text([block.get("title"), block.get("context")])
+    text = optional(source, "data", str, place) or legible_text({"content": source.get("content")})
+    return Opaque(f"{labels}\n{text}" if labels else text, wire=block)
+
+
+def _spell_result(result: ToolResult) -> Json:
+    if result.wire is None:
+        block = {"type": "tool_result", "tool_use_id": result.call_id, "content": result.text}
+        return {**block, "is_error": True} if result.failed else block
+    if result.edited:
+        return {**result.wire, "content": spell_output(result, result.wire.get("content"))}
+    return result.wire

@@ -1,0 +1,142 @@
+"""What the formats' content blocks have in common."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from muntin.core.data import Json, dumps, strings
+from muntin.core.errors import InputError
+from muntin.core.messages import Media, Opaque, Part, Role, Text, Thinking, ToolResult
+from muntin.formats.shape import at, describe, objects, required, without
+
+BlockReader: TypeAlias = Callable[[Json, str], Part]
+
+MARK_FIELDS = ("cache_control", "prompt_cache_breakpoint")
+PAYLOAD_FIELDS = frozenset(
+    {"input", "arguments", "args", "json", "response"}
+)  # A tool's data, where any key may occur.
+TEXT_TYPES = ("text", "input_text", "output_text")
+
+_BASE64 = re.compile(r"(?=.*?[a-z])(?=.*?[A-Z])[\w+/-]{200,}=*", re.ASCII)
+_DATA_URL = re.compile(r"data:[^,\s]*;base64,")
+
+
+def is_cache_point(block: Json) -> bool:
+    return type(block) is dict and len(block) == 1 and "cachePoint" in block
+
+
+def normalise(value: Json) -> Json:
+    """A value without cache marks and null fields, and with a lone text block spelled as a string."""
+    if type(value) is list:
+        return [normalise(item) for item in value if not is_cache_point(item)]
+    if type(value) is not dict:
+        return value
+    normal = {}
+    for key, item in value.items():
+        if item is None or key in MARK_FIELDS:
+            continue
+        if type(item) is not str and key not in PAYLOAD_FIELDS:
+            item = normalise(item)
+            if key in ("content", "output") and _is_lone_text(item):
+                item = item[0]["text"]
+        normal[key] = item
+    return normal
+
+
+def _is_lone_text(content: Json) -> bool:
+    match content:
+        case [{"type": kind, "text": str(), **rest}]:
+            return kind in TEXT_TYPES and not any(rest.values())
+    return False
+
+
+def _legible(value: Json) -> Json:
+    """A value without what no model reads as text: bytes, base64 and ciphertext."""
+    if isinstance(value, dict):
+        return {key: _legible(item) for key, item in value.items() if not key.startswith(("encrypted", "signature"))}
+    if isinstance(value, list):
+        return [_legible(item) for item in value]
+    if isinstance(value, bytes) or (isinstance(value, str) and (_DATA_URL.match(value) or _BASE64.fullmatch(value))):
+        return ""
+    return value
+
+
+def opaque(block: Json, *, sticky: bool = False) -> Opaque:
+    return Opaque(dumps(_legible(normalise(block))), sticky, block)
+
+
+def legible_text(value: Json) -> str:
+    """The text in a value of unknown shape."""
+    return "\n".join(filter(None, strings(_legible(normalise(value)))))
+
+
+def extra_text(item: Json, known: frozenset[str]) -> str:
+    """The text in a message's unknown fields."""
+    unknown = item.keys() - known
+    return legible_text({key: item[key] for key in sorted(unknown)}) if unknown else ""
+
+
+def thinking(text: str, seal: Json, wire: Json, *, bound: bool) -> Thinking:
+    """Reasoning whose `seal` (a signature or ciphertext) may hold more of it than `text` shows."""
+    size = len(seal) if isinstance(seal, bytes) else len(seal) * 3 // 4 if isinstance(seal, str) else 0
+    return Thinking(text, bound, max(size - len(text), 0), wire)
+
+
+def read_content(holder: Json, key: str, place: str, read: BlockReader, text_type: str = "text") -> list[Part]:
+    """The parts of a field that holds a string or a list of typed blocks. `read` takes those that are not text."""
+    content = holder.get(key)
+    if type(content) is str:
+        return [Text(content, {"type": text_type, "text": content})]
+    if content is not None and type(content) is not list:
+        raise InputError(f"{at(place, key)} must be a string or a list, not {describe(content)}")
+    return [
+        Text(required(block, "text", str, block_place), block)
+        if required(block, "type", str, block_place) in TEXT_TYPES
+        else read(block, block_place)
+        for block, block_place in objects(holder, key, place)
+        if not is_cache_point(block)
+    ]
+
+
+def text_and_attachments(parts: Iterable[Part]) -> tuple[str, tuple[Media | Opaque, ...]]:
+    """A result's content, as `ToolResult` holds it."""
+    texts, attachments = [], []
+    for part in parts:
+        if isinstance(part, Text):
+            texts.append(part.text)
+        else:
+            attachments.append(part if isinstance(part, Media | Opaque) else opaque(part.wire))
+    return "\n".join(texts), tuple(attachments)
+
+
+def role_of(role: Role, parts: Sequence[Part]) -> Role:
+    """A user's message that holds results has the role "tool"."""
+    return "tool" if role == "user" and any(isinstance(part, ToolResult) for part in parts) else role
+
+
+def spell_block(part: Part, text_type: str = "text") -> Json:
+    if isinstance(part, Text):
+        return {**(part.wire or {"type": text_type}), "text": part.text}
+    return part.wire
+
+
+def spell_content(blocks: list[Json], like: Json = None) -> Json:
+    """Blocks as a message's content: a string if one says it all, unless the content it replaces was a list."""
+    match blocks:
+        case [{"type": kind, "text": text, **rest}] if kind in TEXT_TYPES and not rest and type(like) is not list:
+            return text
+    return blocks
+
+
+def spell_output(result: ToolResult, like: Json, text_type: str = "text") -> Json:
+    """The content of an edited result. The last cache mark among the text it replaces stays on the new text."""
+    texts = [block for block in like if block.get("type") in TEXT_TYPES] if type(like) is list else []
+    mark = {key: block[key] for block in texts for key in MARK_FIELDS if block.get(key)}
+    blocks = [{"type": text_type, "text": result.text, **mark}] if result.text.strip() else []
+    blocks += [attachment.wire for attachment in result.attachments]
+    return spell_content(blocks, like) if blocks else result.text
+
+
+def other_fields(wire: Json, role: str, *replaced: str) -> dict[str, Json]:
+    """The fields that an edited message keeps: none, if it has changed its role."""
+    return without(wire, *replaced) if wire and wire.get("role") == role else {"role": role}

@@ -1,0 +1,89 @@
+"""Telling a request's format from its spelling."""
+
+from collections.abc import Iterable, Mapping
+
+from muntin.core.errors import InputError
+from muntin.formats.shape import peek
+
+_BY_BODY_FIELD = {
+    "bedrock": ("modelId", "toolConfig", "inferenceConfig", "additionalModelRequestFields"),
+    "openai-chat": ("max_completion_tokens", "response_format", "functions", "stream_options"),
+    "anthropic": ("anthropic_version", "stop_sequences", "output_config"),
+}
+_BY_BLOCK_TYPE = {
+    "bedrock": (None,),
+    "openai-chat": ("image_url", "input_audio", "file"),
+    "openai-responses": ("input_text", "output_text", "input_image", "input_file"),
+    "anthropic": (
+        *("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"),
+        *("search_result", "server_tool_use", "mcp_tool_use", "compaction"),
+    ),
+}
+
+
+def detect_list(items: Iterable[object]) -> str:
+    """The format of a bare history."""
+    return _by_history(items) or "openai-chat"
+
+
+def detect_body(body: Mapping[str, object]) -> str:
+    if "messages" not in body:
+        if "contents" in body:
+            return "gemini"
+        if "input" in body:
+            return "openai-responses"
+        raise InputError("the request has no history: it needs one of the fields messages, input and contents")
+    messages = _listed(body["messages"])
+    found = _by_envelope(body) or _by_history(messages)
+    if found in ("openai-chat", "anthropic", "bedrock"):
+        return found
+    opens_with_system = bool(messages) and peek(messages[0], "role") == "system"
+    claude = str(body.get("model")).startswith("claude-") and "max_tokens" in body
+    return "anthropic" if claude and not opens_with_system else "openai-chat"
+
+
+def _listed(value: object) -> list[object] | tuple[object, ...]:
+    return value if isinstance(value, list | tuple) else ()
+
+
+def _by_envelope(body: Mapping[str, object]) -> str | None:
+    for tool in _listed(body.get("tools")):
+        if peek(tool, "function") or peek(tool, "custom"):
+            return "openai-chat"
+        if peek(tool, "name"):
+            return "anthropic"
+    for name, fields in _BY_BODY_FIELD.items():
+        if not body.keys().isdisjoint(fields):
+            return name
+    if system := body.get("system"):
+        return _by_blocks(system) or "anthropic"
+    return None
+
+
+def _by_history(items: Iterable[object]) -> str | None:
+    """The first sign of a format. The whole history is open to the search, so that growing cannot change the answer."""
+    for item in items:
+        is_plain = type(item) is dict and len(item) == 2 and type(item.get("content")) is str
+        if not is_plain and (found := _by_item(item)):
+            return found
+    return None
+
+
+def _by_item(item: object) -> str | None:
+    if peek(item, "parts") is not None:
+        return "gemini"
+    if peek(item, "role") in ("tool", "function") or peek(item, "tool_calls") or peek(item, "function_call"):
+        return "openai-chat"
+    if peek(item, "role") is None and peek(item, "type") is not None:
+        return "openai-responses"
+    return _by_blocks(peek(item, "content"))
+
+
+def _by_blocks(content: object) -> str | None:
+    for block in _listed(content):
+        kind = peek(block, "type")
+        if kind != "text" and not isinstance(block, str):
+            for name, kinds in _BY_BLOCK_TYPE.items():
+                if kind in kinds:
+                    return name
+    return None

@@ -1,0 +1,122 @@
+"""Measuring attachments from their own bytes. Nothing is fetched, and what cannot be read stays unknown."""
+
+import base64
+import binascii
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Literal
+
+from muntin.core.data import Json
+from muntin.core.messages import Media, Opaque
+
+_HEAD_CHARS = 400_000  # A JPEG's size follows its metadata, which can hold a thumbnail and a colour profile.
+_SLOWEST_AUDIO = 2_000  # Bytes a second. Low rates overstate a length, which is the safe side.
+_SLOWEST_VIDEO = 25_000
+_MAX_INFLATED = 8_000_000
+_JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+_PDF_OBJECTS = re.compile(rb"/ObjStm\b.{0,400}?stream\r?\n", re.DOTALL)
+_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/x-yaml")
+
+
+def image(data: Json, wire: Json, *, low_detail: bool = False) -> Media:
+    return Media("image", pixels=_pixels(_bytes(data, _HEAD_CHARS)), low_detail=low_detail, wire=wire)
+
+
+def recording(kind: Literal["audio", "video"], data: Json, wire: Json) -> Media:
+    raw = _bytes(data)
+    rate = _SLOWEST_VIDEO if kind == "video" else _wav_rate(raw) or _SLOWEST_AUDIO
+    return Media(kind, seconds=len(raw) / rate or None, wire=wire)
+
+
+def attachment(media_type: str, data: Json, wire: Json) -> Media | Opaque:
+    """A file of any type. A data URL's own type counts where none is given."""
+    if not media_type and isinstance(data, str) and data.startswith("data:"):
+        media_type = data[5:100]
+    if media_type.startswith("image/"):
+        return image(data, wire)
+    if media_type.startswith(("audio/", "video/")):
+        return recording("audio" if media_type.startswith("audio/") else "video", data, wire)
+    raw = _bytes(data)
+    if raw and media_type.startswith(_TEXT_TYPES):
+        return Opaque(raw.decode(errors="replace"), wire=wire)
+    return Media("file", pages=_pdf_pages(raw), wire=wire)
+
+
+def _bytes(data: Json, chars: int | None = None) -> bytes:
+    """The bytes in raw data, base64 or a data URL. A link has none."""
+    if not isinstance(data, str):
+        return data if isinstance(data, bytes) else b""
+    if data.startswith("data:"):
+        data = data.partition(",")[2]
+    elif ":" in data[:20]:
+        return b""
+    try:
+        return base64.urlsafe_b64decode(data[:chars].encode("ascii", "ignore") + b"==")
+    except binascii.Error:
+        return b""
+
+
+def _pixels(raw: bytes) -> tuple[int, int] | None:
+    try:
+        width, height = _dimensions(raw)
+    except struct.error:  # The header is cut short.
+        return None
+    return (width, height) if width and height else None
+
+
+def _dimensions(raw: bytes) -> tuple[int, ...]:
+    if raw.startswith(b"\x89PNG\r\n\x1a\n"):
+        return struct.unpack_from(">II", raw, 16)
+    if raw.startswith(b"GIF8"):
+        return struct.unpack_from("<HH", raw, 6)
+    if raw.startswith(b"\xff\xd8"):
+        return _jpeg_dimensions(raw)
+    if raw[8:16] == b"WEBPVP8 ":
+        return tuple(side & 0x3FFF for side in struct.unpack_from("<HH", raw, 26))
+    if raw[8:16] == b"WEBPVP8L":
+        (bits,) = struct.unpack_from("<I", raw, 21)
+        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+    if raw[8:16] == b"WEBPVP8X":
+        return tuple(int.from_bytes(side, "little") + 1 for side in struct.unpack_from("3s3s", raw, 24))
+    return 0, 0
+
+
+def _jpeg_dimensions(raw: bytes) -> tuple[int, ...]:
+    position = 2
+    while True:
+        lead, marker, length = struct.unpack_from(">BBH", raw, position)
+        if lead != 0xFF:
+            return 0, 0
+        if marker in _JPEG_FRAMES:
+            return struct.unpack_from(">HH", raw, position + 5)[::-1]
+        position += 1 if marker == 0xFF else 2 + length
+
+
+def _wav_rate(raw: bytes) -> int:
+    """A WAV file's bytes a second, or 0."""
+    chunk = raw.find(b"fmt ", 12, 4096) if raw[8:12] == b"WAVE" else -1
+    return int.from_bytes(raw[chunk + 16 : chunk + 20], "little") if chunk >= 0 else 0
+
+
+def _pdf_pages(raw: bytes) -> int | None:
+    if b"%PDF" not in raw[:1024]:
+        return None
+    return sum(len(_PDF_PAGE.findall(text)) for text in (raw, *_object_streams(raw))) or None
+
+
+def _object_streams(raw: bytes) -> Iterator[bytes]:
+    """The compressed streams in which newer PDFs keep their page objects."""
+    room, start = _MAX_INFLATED, 0
+    while room > 0 and (header := _PDF_OBJECTS.search(raw, start)):
+        start = raw.find(b"endstream", header.end())
+        if start < 0:
+            return
+        try:
+            text = zlib.decompressobj().decompress(raw[header.end() : start], room)
+        except zlib.error:  # Encrypted, or compressed some other way.
+            return
+        room -= len(text)
+        yield text
