@@ -1,0 +1,9 @@
+"""Making one tool result smaller while keeping what was asked for. docs/reducers.md describes the output."""
+
+from muntin.reducers.failures import failure
+from muntin.reducers.fields import keep_fields
+from muntin.reducers.focus import Focus
+from muntin.reducers.reduction import MIN_CAP, reduce, search
+from muntin.reducers.savings import lossless
+
+__all__ = ["MIN_CAP", "Focus", "failure", "keep_fields", "lossless", "reduce", "search"]

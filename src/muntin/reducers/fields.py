@@ -1,0 +1,118 @@
+"""Keeping only some keys or columns of records."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+
+from muntin.reducers.excerpts import notice
+from muntin.reducers.kinds import tables
+from muntin.reducers.records import signed
+from muntin.reducers.syntax import Document, Value, find_document, members, minify, quote
+
+SUMMARY = "only chosen fields are shown"
+
+_DEEPEST = 16
+
+
+def keep_fields(text: str, fields: Sequence[str], ref: str) -> str:
+    """JSON or a table with only these fields, and a marker. Text that has none of them, or no others, is unchanged."""
+    kept = project(text, fields)
+    if kept is None:
+        return text
+    marker = notice(ref, SUMMARY)
+    document = find_document(kept)
+    if document is None:
+        return f"{marker}\n{kept}"
+    body = kept[document.values[0].start : document.values[-1].end]
+    body = f"{quote(marker)}\n{body}" if len(document.values) > 1 else signed(body, marker)
+    return document.before + body + document.after
+
+
+def project(text: str, fields: Sequence[str]) -> str | None:
+    """The text with only these fields, or None if that changes nothing. Rows and JSON Lines keep their line numbers."""
+    if not fields:
+        return None
+    document = find_document(text)
+    return _project_json(text, document, fields) if document else _project_table(text, fields)
+
+
+def _project_json(text: str, document: Document, fields: Sequence[str]) -> str | None:
+    paths = [tuple(field.split(".")) for field in fields] + [(field,) for field in fields if "." in field]
+    picked = [_pick(text, value, paths, 0) for value in document.values]
+    whole = [_spelt(text, value) for value in document.values]
+    kept = [chosen or spelt for chosen, spelt in zip(picked, whole, strict=True)]
+    if kept == whole:
+        return None
+    out, done = [], 0
+    for value, chosen in zip(document.values, kept, strict=True):
+        out += [text[done : value.start], chosen]
+        done = value.end
+    return "".join(out) + text[done:]
+
+
+def _pick(text: str, value: Value, paths: list[tuple[str, ...]], depth: int) -> str | None:
+    """The value with only what the paths reach, or None if they reach nothing. A path may start at any depth."""
+    if depth > _DEEPEST or not isinstance(value.data, dict | list):
+        return None
+    inner = members(text, value)
+    if isinstance(value.data, list):
+        items = [_pick(text, item, paths, depth + 1) for item in inner]
+        blanks = ("{}" if isinstance(item.data, dict) else _spelt(text, item) for item in inner)
+        return f"[{','.join(item or blank for item, blank in zip(items, blanks, strict=True))}]" if any(items) else None
+
+    reached = [_follow(text, member, paths, depth) for member in inner]
+    # An object that holds a list of records is an envelope, whose plain fields (a total, a cursor) stay.
+    below = [
+        None if shown else _pick(text, member, paths, depth + 1) for member, shown in zip(inner, reached, strict=True)
+    ]
+    if not any(reached) and any(below):
+        reached = [
+            shown or (None if isinstance(member.data, dict | list) else _spelt(text, member))
+            for member, shown in zip(inner, below, strict=True)
+        ]
+    elif depth == 0:
+        reached = [
+            shown or (records if isinstance(member.data, list) else None)
+            for member, shown, records in zip(inner, reached, below, strict=True)
+        ]
+    pairs = [f"{member.key}:{shown}" for member, shown in zip(inner, reached, strict=True) if shown]
+    return f"{{{','.join(pairs)}}}" if pairs else None
+
+
+def _follow(text: str, member: Value, paths: list[tuple[str, ...]], depth: int) -> str | None:
+    name = json.loads(member.key)
+    rests = [path[1:] for path in paths if path[0] == name]
+    if () in rests:
+        return _spelt(text, member)
+    return _pick(text, member, rests, depth + 1) if rests else None
+
+
+def _spelt(text: str, value: Value) -> str:
+    return minify(text[value.start : value.end])
+
+
+def _project_table(text: str, fields: Sequence[str]) -> str | None:
+    lines: list[str | None] = list(source := text.removeprefix("\ufeff").split("\n"))
+    table = tables.read(source)
+    if table is None:
+        return None
+    titles = [title.strip() for title in table.rows[0].cells]
+    if not set(titles) & set(fields) or set(filter(None, titles)) <= set(fields):
+        return None
+    # The blank cells outside a Markdown table's borders keep it one.
+    columns = [at for at, title in enumerate(titles) if title in fields or (not title and table.delimiter == "|")]
+    for rows, cells in table.rows:
+        written = _write([cells[column] for column in columns], table.delimiter)
+        lines[rows.start : rows.stop] = [written + "\n" * (len(rows) - 1 - written.count("\n"))] + [None] * len(
+            rows[1:]
+        )
+    return "\n".join(line for line in lines if line is not None)
+
+
+def _write(cells: list[str], delimiter: str) -> str:
+    if delimiter == "|":
+        return delimiter.join(cells)
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter).writerow(cells)
+    return out.getvalue().removesuffix("\r\n")

@@ -1,0 +1,75 @@
+"""What the model is after, and how well each passage answers it."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import log, sqrt
+from typing import TypeAlias
+
+import numpy as np
+
+from muntin.reducers.survey import Ranks, Survey, containing
+from muntin.text import Index, terms
+
+Query: TypeAlias = Mapping[str, float]
+
+_KEY_OR_ESCAPE = re.compile(r'"\w{1,60}"\s?:|\\[nrt]')
+_READ = 10_000  # Characters read at each end of a source.
+_SHORT_SOURCE = 20  # Terms. A wordier source gives each less weight, so that it cannot drown the others.
+_INDEXED = 400_000  # Characters. Of a longer text, only the likeliest passages are indexed.
+_NEEDLES = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Focus:
+    """The user's task, the newest assistant text, and the JSON arguments of the call that gave the result."""
+
+    task: str = ""
+    step: str = ""
+    arguments: str = ""
+
+    def query(self) -> Query:
+        weights: dict[str, float] = {}
+        for source, weight in ((self.task, 1.0), (self.step, 0.8), (_KEY_OR_ESCAPE.sub(" ", self.arguments), 0.5)):
+            found = dict.fromkeys(terms(source[:_READ]) + terms(source[-_READ:]))
+            for term in found:
+                weights[term] = weights.get(term, 0) + weight * min(1, sqrt(_SHORT_SOURCE / len(found)))
+        return weights
+
+
+def relevance(passages: Sequence[str], survey: Survey, query: Query, *, telling: bool) -> Ranks:
+    """Scores from 0 to 1. With `telling`, terms that most passages have are ignored."""
+    if not query:
+        return np.zeros(len(passages))
+    if sum(map(len, passages)) > _INDEXED:
+        passages, common = _shortlist(passages, query)
+        query = {term: weight for term, weight in query.items() if not (telling and term in common)}
+    index = Index([terms(passage) if passage else () for passage in passages], survey.parents.tolist())
+    if telling:
+        query = {term: weight for term, weight in query.items() if index.rarity(term) >= log(2)}
+    scores = index.scores(query, neighbours=survey.neighbours, parent=survey.parent if telling else 0)
+    return scores / scores.max() if scores.any() else scores
+
+
+def _shortlist(passages: Sequence[str], query: Query) -> tuple[list[str], set[str]]:
+    """The passages with the unlikely ones blanked, and the terms that most have. Both are judged by substring."""
+    lowered = [passage.lower() for passage in passages]
+    whole = "\n".join(lowered)
+    # Stemming only changes a word's end, as in "policy" to "polici".
+    needles = {term: term[:-1] if len(term) > 3 and term[-1] in "ie" else term for term in query}
+    heaviest = Counter({term: query[term] * len(term) for term in query}).most_common(10 * _NEEDLES)
+    present = [term for term, _ in heaviest if needles[term] in whole][:_NEEDLES]
+    promise, common = np.zeros(len(passages)), set()
+    for term in present:
+        hits = containing(lowered, needles[term])
+        promise += query[term] * log(1 + len(passages) / max(1, hits.sum())) * hits
+        if hits.mean() > 0.5:
+            common.add(term)
+    shortlist, room = [""] * len(passages), _INDEXED
+    for best in np.argsort(-promise, kind="stable"):
+        if room <= 0 or not promise[best]:
+            break
+        shortlist[best] = passages[best]
+        room -= len(passages[best])
+    return shortlist, common

@@ -1,0 +1,61 @@
+"""Logs and listings: one example of each template with its count, the errors, and whatever is unusual."""
+
+import re
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+
+from muntin.reducers.failures import alarms
+from muntin.reducers.focus import Query
+from muntin.reducers.oddities import oddities
+from muntin.reducers.survey import Survey, groups
+
+_STAMPED = re.compile(
+    r"\W?(?:\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d:\d\d|\w{3} +\d+ \d\d:|(?:DEBUG|INFO|WARN|WARNING|ERROR)\b)"
+)
+_VARIABLE = re.compile(r"""(?<![^\s=])[^\s\d=/@"']*+[\d/@"']\S*|(?<==)\S+""")
+_WARNING = re.compile(r"\bwarn(?:ing)?\b", re.IGNORECASE)
+_REPEATED = 10  # Lines of one template, from which their count is given.
+_CONTINUED = 4  # Indented lines below an error that belong to it.
+
+
+def recognises(sample: Sequence[str]) -> bool:
+    return sum(_STAMPED.match(line) is not None for line in sample) > len(sample) / 2
+
+
+def survey(passages: Sequence[str], query: Query) -> Survey:
+    found = Survey(len(passages), neighbours=0.1)
+    found.errors = alarms(passages, loose=True)
+    for template, rows in _templates(passages).items():
+        first, last = rows[0], rows[-1]
+        found.outline[first] = 1 + 1 / len(rows) + (_WARNING.search(template) is not None)
+        if len(rows) == 1:
+            continue
+        found.outline[last] = 0.1
+        lines = [passages[row] for row in rows]
+        if len(rows) >= _REPEATED:
+            found.rare[rows] = oddities(zip(*map(str.split, lines), strict=False), len(rows))
+            if any(map(str.isalpha, template.split())):
+                found.notes[first] = f"{len(rows):,} lines in all are like the one above"
+        # Every distinct error comes before the repeats of any.
+        found.errors[rows[1:]] /= 4 * np.arange(1, len(rows))
+        found.errors[rows[3:]] = 0
+        if len(set(lines)) == 1 and len(rows) >= _REPEATED:
+            found.filler[rows[1:]] = 0
+    for row in np.flatnonzero(found.errors >= 0.5).tolist():
+        for below in range(row + 1, min(row + 1 + _CONTINUED, len(passages))):
+            if not passages[below][0].isspace():
+                break
+            found.errors[below] = max(found.errors[below], 0.3 / (below - row))
+    return found
+
+
+def _templates(lines: Sequence[str]) -> dict[str, list[int]]:
+    """The lines that are equal but for numbers, ids, paths and values."""
+    # Deleting hexadecimal digits is far quicker than the pattern, and leaves it few distinct lines to look at.
+    shapes = "\n".join(lines).encode(errors="replace").translate(None, b"0123456789abcdef").split(b"\n")
+    merged: dict[str, list[list[int]]] = {}
+    for rows in groups(shapes):
+        merged.setdefault(" ".join(_VARIABLE.sub("*", lines[rows[0]]).split()), []).append(rows)
+    return {template: sorted(chain.from_iterable(parts)) for template, parts in merged.items()}

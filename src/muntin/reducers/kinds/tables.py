@@ -1,0 +1,77 @@
+"""CSV and other delimited tables: the header, and whole rows that are asked for, alarming or unusual."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from muntin.reducers.failures import alarms
+from muntin.reducers.focus import Query
+from muntin.reducers.kinds import logs
+from muntin.reducers.oddities import oddities
+from muntin.reducers.survey import Survey
+
+_SAMPLE = 200
+_TALLEST = 50  # Lines in a row. More means a stray quote.
+
+
+class Row(NamedTuple):
+    lines: range
+    cells: list[str]
+
+
+class Table(NamedTuple):
+    delimiter: str
+    rows: list[Row]  # Only those of the usual width; the first is the header.
+
+
+def read(lines: Sequence[str]) -> Table | None:
+    for delimiter in "\t|;,":
+        sample = [row.cells for row in _rows(lines[:_SAMPLE], delimiter) if row.cells]
+        [(width, times)] = Counter(map(len, sample)).most_common(1) or [(0, 0)]
+        if width < 2 or times < max(2, 0.8 * (len(sample) - 5)):
+            continue
+        header = next(cells for cells in sample if len(cells) == width)
+        # Statements end in their delimiter, sentences are wordy, and numbered lines start with a number.
+        titles = [cell for cell in header if cell.strip()]
+        if len(titles) >= 2 and all(len(title.split()) <= 6 for title in titles) and not titles[0].strip().isdigit():
+            return Table(delimiter, [row for row in _rows(lines, delimiter) if len(row.cells) == width])
+    return None
+
+
+def recognises(sample: Sequence[str]) -> bool:
+    return not logs.recognises(sample[:1]) and read(sample[: _SAMPLE // 2]) is not None
+
+
+def survey(passages: Sequence[str], query: Query) -> Survey:
+    table = read(passages)
+    if table is None:  # Its rows are so long that they were cut.
+        return logs.survey(passages, query)
+    found = Survey(len(passages))
+    header, *rows = table.rows
+    found.errors = alarms(passages, loose=True)
+    found.frame[: header.lines.stop] = 0.5
+    found.frame[header.lines] = 1
+    found.rare[:] = 0.3  # A line that is no row: a total, a rule, a broken record.
+    columns = zip(*(row.cells for row in rows), strict=True)
+    found.rare[[row.lines.start for row in rows]] = oddities(columns, len(rows))
+    for lines, _ in rows:
+        if len(lines) > 1:
+            found.rare[lines[1:]] = 0
+            found.leads[lines] = np.roll(lines, 1)
+    return found
+
+
+def _rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
+    quoting = csv.QUOTE_NONE if delimiter == "|" else csv.QUOTE_MINIMAL
+    source = (line + "\n" for line in lines)
+    reader = csv.reader(source, delimiter=delimiter, quoting=quoting)
+    while (start := reader.line_num) < len(lines):
+        try:
+            cells = next(reader)
+        except csv.Error:  # A bare carriage return or an enormous cell; the reader resumes on the next line.
+            continue
+        if reader.line_num - start <= _TALLEST:
+            yield Row(range(start, reader.line_num), cells)

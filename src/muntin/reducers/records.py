@@ -1,0 +1,176 @@
+"""JSON shown as whole records, with the gaps marked inside it so that it stays valid."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+
+from muntin.core.data import Json
+from muntin.reducers.excerpts import Excerpt, notice
+from muntin.reducers.failures import alarms
+from muntin.reducers.focus import Query
+from muntin.reducers.oddities import oddities
+from muntin.reducers.survey import Survey
+from muntin.reducers.syntax import Document, Value, members, minify, quote
+
+_DEEPEST = 16  # Each level that is opened is parsed again. What lies deeper is kept or left out whole.
+_LABEL = 120  # Characters in a field that may be what identifies its object.
+_LABELS = 3
+_NAMED_KEYS = 6
+_COLUMNS = 40
+
+
+@dataclass(slots=True)
+class _Node:
+    """A container or string that is too large to keep or leave out whole."""
+
+    first: int  # Its first passage.
+    keyed: bool = False
+    values: list[Value] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)  # Each value's first passage, and then the end.
+    opened: dict[int, "_Node"] = field(default_factory=dict)
+    excerpt: Excerpt | None = None
+
+
+def signed(body: str, marker: str) -> str:
+    """A minified object, array or string with a marker as its first member."""
+    if body[0] == '"':
+        return quote(marker + "\n")[:-1] + body[1:]
+    member = f'"muntin":{quote(marker)}' if body[0] == "{" else quote(marker)
+    return body[0] + member + ("," if len(body) > 2 else "") + body[1:]
+
+
+class Records:
+    """A JSON document as passages: its values up to `longest` characters, and the lines of longer strings."""
+
+    gap = '"[1,000 items left out]",'
+
+    def __init__(self, text: str, document: Document, query: Query, longest: int) -> None:
+        self._text, self._document, self._query, self._longest = text, document, query, longest
+        self.passages: list[str] = []
+        self._whole: dict[int, Value] = {}  # The passages that are values, rather than lines of a string.
+        self._nodes: list[_Node] = []
+        self._lines = len(document.values) > 1
+        self._root = self._gather(document.values, 0) if self._lines else self._open(document.values[0], 0)
+
+        self.survey = Survey(len(self.passages), neighbours=0.3, parent=0.3)
+        self.survey.parents = np.arange(len(self.passages))
+        self.survey.errors = alarms(self.passages, loose=True)
+        for node in self._nodes:  # Outer nodes come first, so that inner ones refine what they say.
+            if node.excerpt:
+                self.survey.include(node.excerpt.survey, node.first)
+            elif node.keyed:
+                self._survey_object(node)
+            else:
+                self._survey_array(node)
+
+    def shown(self, passage: int) -> str:
+        value = self._whole.get(passage)
+        return f"{value.key}:{self._spelt(value)}" if value else quote(self.passages[passage])
+
+    def render(self, chosen: Sequence[int], ref: str, remark: str) -> str:
+        marker = notice(ref, remark, "gaps are marked in place" if len(chosen) < len(self.passages) else "complete")
+        if self._lines:
+            body = "\n".join([quote(marker), *self._members(self._root, chosen)])
+        else:
+            body = signed(self._node(self._root, chosen), marker)
+        return self._document.before + body + self._document.after
+
+    def _open(self, value: Value, depth: int) -> _Node:
+        if not isinstance(value.data, str):
+            return self._gather(members(self._text, value), depth)
+        excerpt = Excerpt(value.data, self._query, self._longest)
+        self._nodes.append(node := _Node(len(self.passages), excerpt=excerpt))
+        self.passages += excerpt.passages
+        return node
+
+    def _gather(self, values: list[Value], depth: int) -> _Node:
+        self._nodes.append(node := _Node(len(self.passages), bool(values and values[0].key), values))
+        for place, value in enumerate(values):
+            node.starts.append(len(self.passages))
+            spelt = self._text[value.start : value.end]
+            large = len(spelt) > self._longest and len(spelt) - spelt.count("  ") * 2 > self._longest
+            if large and depth < _DEEPEST and isinstance(value.data, dict | list | str):
+                node.opened[place] = self._open(value, depth + 1)
+                continue
+            self._whole[len(self.passages)] = value
+            # Escapes would hide words from the ranker.
+            words = spelt if "\\" not in spelt else quote(value.data).replace("\\n", " ").replace("\\t", " ")
+            self.passages.append(f"{value.key}: {words}" if value.key else words)
+        node.starts.append(len(self.passages))
+        return node
+
+    def _survey_object(self, node: _Node) -> None:
+        whole = [start for place, start in enumerate(node.starts[:-1]) if place not in node.opened]
+        if node is self._root or not node.opened:
+            self.survey.outline[whole] = 2 if node.opened else 0
+        if not node.opened:
+            return
+        # Part of an object is shown with the fields that say which object it is.
+        lead = self.survey.leads[node.first] if node.first < len(self.passages) else -1
+        for label in [start for start in whole if len(self.passages[start]) <= _LABEL][:_LABELS]:
+            self.survey.leads[label], lead = lead, label
+            self.survey.outline[label] = max(self.survey.outline[label], 1)
+        for place, (start, end) in enumerate(zip(node.starts, node.starts[1:], strict=False)):
+            if place in node.opened and end > start:
+                self.survey.leads[start:end] = lead
+                self.survey.outline[start] = 1
+
+    def _survey_array(self, node: _Node) -> None:
+        filled = [place for place in range(len(node.values)) if node.starts[place] < node.starts[place + 1]]
+        starts = [node.starts[place] for place in filled]
+        self.survey.rare[starts] = oddities(_columns([node.values[place].data for place in filled]), len(filled))
+
+    def _node(self, node: _Node, chosen: Sequence[int]) -> str:
+        if node.excerpt:
+            return quote(node.excerpt.body([passage - node.first for passage in chosen], numbered=False)[0])
+        inner = ",".join(self._members(node, chosen))
+        return f"{{{inner}}}" if node.keyed else f"[{inner}]"
+
+    def _members(self, node: _Node, chosen: Sequence[int]) -> Iterator[str]:
+        places = np.unique(np.searchsorted(node.starts, chosen, side="right") - 1).tolist()
+        previous = -1
+        for place in (*places, len(node.values)):
+            if place > previous + 1 and not node.keyed:
+                yield quote(self._item_gap(node, previous + 1, place))
+            previous = place
+            if place < len(node.values):
+                value = node.values[place]
+                inside = chosen[bisect_left(chosen, node.starts[place]) : bisect_left(chosen, node.starts[place + 1])]
+                shown = self._node(node.opened[place], inside) if place in node.opened else self._spelt(value)
+                yield f"{value.key}:{shown}" if node.keyed else shown
+        if node.keyed and len(places) < len(node.values):
+            yield f'"…":{quote(_key_gap(node.values, set(places), named=bool(chosen)))}'
+
+    def _item_gap(self, node: _Node, start: int, stop: int) -> str:
+        if self._lines and node is self._root:
+            first = self._text.count("\n", 0, node.values[start].start) + 1
+            last = first + self._text.count("\n", node.values[start].start, node.values[stop - 1].end)
+            return f"[line {first} left out]" if first == last else f"[lines {first}-{last} left out]"
+        return "[1 item left out]" if stop - start == 1 else f"[{stop - start:,} items left out]"
+
+    def _spelt(self, value: Value) -> str:
+        return minify(self._text[value.start : value.end])
+
+
+def _key_gap(values: list[Value], kept: set[int], *, named: bool) -> str:
+    missing = len(values) - len(kept)
+    early = values[: len(kept) + _NAMED_KEYS] if named else []
+    names = [value.key[1:-1][:40] for place, value in enumerate(early) if place not in kept][:_NAMED_KEYS]
+    listed = ": " + ", ".join(names + ["…"] * (missing > len(names))) if names else ""
+    return f"[{missing:,} {'key' if missing == 1 else 'keys'} left out{listed}]"
+
+
+def _columns(items: list[Json], depth: int = 0) -> Iterator[list[str]]:
+    """The items as a table, with a column for each field of those that are objects, and of objects within them."""
+    objects = [item if type(item) is dict else {} for item in items]
+    if depth > 2 or sum(map(bool, objects)) < len(items) / 2:
+        yield ["…" if type(item) in (dict, list) and item else str(item) for item in items]
+        return
+    keys = list(dict.fromkeys(chain.from_iterable(objects)))
+    if len(keys) > _COLUMNS:
+        yield [str(len(item)) for item in objects]
+    for key in keys[:_COLUMNS]:
+        yield from _columns([item.get(key, "") for item in objects], depth + 1)

@@ -1,0 +1,139 @@
+"""Choosing the passages to keep, and holding the result to its cap."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+import numpy as np
+
+from muntin.core.policy import ToolPolicy
+from muntin.reducers import fields
+from muntin.reducers.excerpts import Excerpt
+from muntin.reducers.factoring import factored
+from muntin.reducers.focus import Focus, Query, relevance
+from muntin.reducers.kinds import html
+from muntin.reducers.records import Records
+from muntin.reducers.savings import lossless, strip_escapes
+from muntin.reducers.survey import Ranks, containing
+from muntin.reducers.syntax import Document, find_document, quote
+from muntin.text import pack
+from muntin.tokens.counters import Count
+
+MIN_CAP = 40
+
+_ATTEMPTS = 6
+_FULL = 0.97
+_STRONG = 0.3  # The share of the best score from which a passage counts as asked for.
+_PAGE_FILE = re.compile(r"\.html?\b")
+
+
+def reduce(text: str, cap: int, count: Count, *, focus: Focus, policy: ToolPolicy, ref: str) -> str:
+    """The text within `cap` tokens: unchanged if it fits, else what matters most, with a marker that names `ref`."""
+    if _fits(text, cap, count):
+        return text
+    text = strip_escapes(text)
+    projected = fields.project(text, policy.fields)
+    whole = lossless(text) if projected is None else fields.keep_fields(text, policy.fields, ref)
+    if _fits(whole, cap, count):
+        return whole
+    text = projected or text
+    document = find_document(text)
+    remark = "" if projected is None else fields.SUMMARY
+    if document and not remark and _fits(whole, 4 * cap, count):
+        complete = factored(text, document, ref)
+        if complete and _fits(complete, cap, count):
+            return complete
+
+    query = focus.query()
+    # Whoever opens a page as a file is working on its markup.
+    as_source = _PAGE_FILE.search(focus.arguments) is not None and "://" not in focus.arguments
+    view = _view(text, document, query, cap, as_source=as_source)
+    survey = view.survey
+    scores = relevance(view.passages, survey, query, telling=True)
+    protected = np.zeros(len(scores))
+    for pattern in map(re.compile, policy.protect):
+        protected[[at for at, passage in enumerate(view.passages) if pattern.search(passage)]] = 1
+    values = _interleave(
+        view.passages,
+        (protected, 1e12),
+        (survey.frame, 100),
+        (survey.named, 6),
+        (np.where(scores >= _STRONG, scores, 0), 6),
+        (survey.errors, 4),
+        (survey.rare, 2),
+        (survey.outline, 2),
+        (scores, 1),
+        (survey.filler, 0.2),
+    )
+    return _fill(view, values, cap, count, ref, remark)
+
+
+def search(text: str, query: str, cap: int, count: Count, *, ref: str) -> str:
+    """Only the passages that concern the query, within `cap` tokens. The gap markers give their line numbers."""
+    text = strip_escapes(text)
+    weights = Focus(task=query).query()
+    view = _view(text, find_document(text), weights, cap, as_source="<" in query)
+    scores = relevance(view.passages, view.survey, weights, telling=False) + view.survey.named
+    if phrase := query.strip().lower():
+        scores += containing([passage.lower() for passage in view.passages], phrase)
+    if not scores.any():
+        return _first_fitting((f"[muntin: nothing matches the query; ref {ref}]", "[no match]"), cap, count)
+    values = _interleave(view.passages, (view.survey.frame, 1), (np.where(scores > scores.max() / 8, scores, 0), 1))
+    return _fill(view, values, cap, count, ref, "matches only")
+
+
+def _fits(text: str, cap: int, count: Count) -> bool:
+    opening = text[: 32 * cap]  # If this is far over the cap, there is no need to count megabytes.
+    return (len(opening) == len(text) or count(opening) <= 2 * cap) and count(text) <= cap
+
+
+def _view(text: str, document: Document | None, query: Query, cap: int, *, as_source: bool) -> Excerpt | Records:
+    longest = min(max(cap, 300), 2_000)  # In characters, so that one record takes a quarter of the cap or so.
+    if document:
+        return Records(text, document, query, longest)
+    if html.is_page(text) and not as_source and (visible := html.visible_text(text)).strip():
+        return Excerpt(visible, query, longest, markup_removed=True)
+    return Excerpt(text, query, longest)
+
+
+def _interleave(passages: Sequence[str], *rankings: tuple[Ranks, float]) -> Ranks:
+    """One order in which each ranking gets room in proportion to its share, so that none can crowd out the rest."""
+    lengths = np.fromiter(map(len, passages), np.float64, len(passages))
+    values = np.zeros(len(passages))
+    for ranks, share in rankings:
+        ranked = np.flatnonzero(ranks)
+        ranked = ranked[np.argsort(-ranks[ranked], kind="stable")]
+        values[ranked] = np.maximum(values[ranked], share / np.cumsum(lengths[ranked]))
+    return values
+
+
+def _fill(view: Excerpt | Records, values: Ranks, cap: int, count: Count, ref: str, remark: str) -> str:
+    """Sizes need not add up, so each choice is rendered and counted, and the next budget corrects for the error."""
+    size: Callable[[int], int] = cache(lambda passage: count(view.shown(passage)))
+    gap = count(view.gap)
+    empty = view.render([], ref, remark)
+    best, best_tokens = "", -1
+    under, over = 0.0, float("inf")  # Budgets known to give too little and too much.
+    budget, previous = float(cap - count(empty) + gap), None
+    for _ in range(_ATTEMPTS):
+        chosen = pack(values, size, budget, gap=gap, needs=view.survey.needs)
+        result = view.render(chosen, ref, remark)
+        tokens = count(result)
+        if tokens > cap:
+            over = budget
+        else:
+            under = budget
+            if tokens > best_tokens:
+                best, best_tokens = result, tokens
+            if tokens >= _FULL * cap or chosen == previous:
+                break
+        previous = chosen
+        budget *= (1 + _FULL) / 2 * cap / max(tokens, 1)
+        if not under < budget < over:
+            budget = (under + min(over, 2 * cap)) / 2
+    short = f"[muntin: ref {ref}]"
+    return best or _first_fitting((empty, quote(short) if isinstance(view, Records) else short, ref), cap, count)
+
+
+def _first_fitting(texts: Iterable[str], cap: int, count: Count) -> str:
+    return next((text for text in texts if count(text) <= cap), "")

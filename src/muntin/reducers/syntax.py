@@ -1,0 +1,98 @@
+"""JSON as it was spelt. Parsing and writing it again would change numbers, escapes and duplicate keys."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from muntin.core.data import Json
+
+_decode = json.JSONDecoder().raw_decode
+_BETWEEN = re.compile(r"[\s,:]*")
+_OPENING = re.compile(r'(?:^|(?<=>)|\A\ufeff)[ \t]*+([{\[])|\A\s*+(")', re.MULTILINE)
+_WRAPPER = 600  # Characters that may stand before or after a document.
+_SPACES = str.maketrans("", "", " \t\r")
+_WHITESPACE = str.maketrans("", "", " \t\r\n")
+
+
+class Value(NamedTuple):
+    """A value and where it stands. `key` is as spelt, with its quotes; an array's item has none."""
+
+    key: str
+    data: Json
+    start: int
+    end: int
+
+
+class Document(NamedTuple):
+    """JSON within a text: one value, or one for each line of JSON Lines."""
+
+    before: str
+    values: list[Value]
+    after: str
+
+
+def is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def minify(text: str, *, lines: bool = False) -> str:
+    """Valid JSON without the whitespace between its tokens. With `lines`, line breaks stay."""
+    # Valid JSON holds no raw control characters, so they can stand in for escapes while quotes are paired.
+    pieces = text.replace("\\\\", "\x01").replace('\\"', "\x02").split('"')
+    pieces[::2] = "\x00".join(pieces[::2]).translate(_SPACES if lines else _WHITESPACE).split("\x00")
+    return '"'.join(pieces).replace("\x02", '\\"').replace("\x01", "\\\\")
+
+
+def find_document(text: str) -> Document | None:
+    """The JSON that makes up the text, apart from a short wrapper such as a status line or tags."""
+    for opening in _OPENING.finditer(text, 0, _WRAPPER):
+        start = opening.end() - 1
+        values = list(_records(text, start))
+        end = values[-1].end if values else start
+        if len(text[end:].strip()) <= _WRAPPER and end - start > len(text.strip()) / 2:
+            return Document(text[:start].removeprefix("\ufeff").lstrip(), values, text[end:].rstrip())
+        if end > _WRAPPER:
+            break
+    return None
+
+
+def members(text: str, container: Value) -> list[Value]:
+    """The items of an array or the members of an object."""
+    keyed = text[container.start] == "{"
+    found, key = [], ""
+    at = _skip(text, container.start + 1)
+    while at < container.end - 1:
+        if keyed:
+            end = _decode(text, at)[1]
+            key, at = text[at:end], _skip(text, end)
+        data, end = _decode(text, at)
+        found.append(Value(key, data, at, end))
+        at = _skip(text, end)
+    return found
+
+
+def quote(data: Json) -> str:
+    return json.dumps(data, ensure_ascii=False)
+
+
+def _records(text: str, at: int) -> Iterator[Value]:
+    while True:
+        try:
+            data, end = _decode(text, at)
+        except (ValueError, RecursionError):
+            return
+        yield Value("", data, at, end)
+        at = _skip(text, end)
+        between = text[end:at]
+        if "\n" not in between or between.strip() or not text.startswith(("{", "["), at):
+            return
+
+
+def _skip(text: str, at: int) -> int:
+    found = _BETWEEN.match(text, at)
+    return found.end() if found else at
