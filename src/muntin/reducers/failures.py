@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from muntin.reducers.survey import Ranks, containing
 from muntin.reducers.syntax import find_document, minify
 
 _ENDS = 8_000  # Characters read at each end of an output: that is where verdicts are.
+_EDGE = 30  # Lines.
 _LINE = 300
 
 _STATUS = re.compile(
@@ -20,6 +22,7 @@ _STATUS = re.compile(
 )
 _EXCEPTION = re.compile(r"(?:[a-zA-Z_][\w.]*)?(?:Error|Exception|Interrupt|DoesNotExist)(?: \[\w+\])?(?:: \S|$)")
 _TRACEBACK = "Traceback (most recent call last):"
+_RAISED = re.compile(r"[\w.<>]+(?:: |:?$)")
 _FAILED_TESTS = re.compile(
     r"=* ?(?:\d+ \w+, )*[1-9]\d* (?:failed|errors?)\b.* in \d|FAILED \((?:failures|errors)=|test result: FAILED"
     r"| *Tests:? +[1-9]\d* failed| *[1-9]\d* failing$|# fail [1-9]|Tests run: .*(?:Failures|Errors): [1-9]"
@@ -60,10 +63,12 @@ def failure(text: str) -> str | None:
     lines = [line for line in lines if not (_TAG.fullmatch(line) or (status and line == status[0]))]
 
     # A pipe can hide the status, so a verdict counts even beside a zero.
+    if not failed and len(lines) > 2 * _EDGE:  # In the middle of a long output, it is more likely a quotation.
+        lines = lines[:3] + lines[-_EDGE:]
     line = _verdict(lines) or _complaint(lines, anywhere=failed)
     if line is None and status and failed:
         alarming = (line for line in reversed(lines) if _ALARM.search(line.lower()))
-        line = next(alarming, f"exit code {status[1]}")
+        line = next(alarming, lines[0] if len(lines) == 1 else f"exit code {status[1]}")
     return line and line.strip()
 
 
@@ -99,11 +104,11 @@ def _reports_error(data: Json) -> bool:
 def _verdict(lines: list[str]) -> str | None:
     """What a test runner, an interpreter or a compiler said went wrong."""
     if summary := next(filter(_FAILED_TESTS.match, reversed(lines)), None):
-        first = next(filter(_FAILED_TEST.match, lines), None)
-        return first or summary.strip("= ")
+        details = chain(filter(_FAILED_TEST.match, lines), (line[1:] for line in lines if line.startswith("E   ")))
+        return next(details, summary.strip("= "))
     if _TRACEBACK in lines:
         below = lines[len(lines) - lines[::-1].index(_TRACEBACK) :]
-        if raised := next((line for line in below if not line[0].isspace()), None):
+        if raised := next(filter(_RAISED.match, below), None):
             return raised
     return next((line for line in lines if _DIAGNOSTIC.match(line) or _FAILED_TEST.match(line)), None)
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import log, sqrt
 from typing import TypeAlias
 
@@ -14,7 +15,8 @@ from muntin.text import Index, terms
 
 Query: TypeAlias = Mapping[str, float]
 
-_KEY_OR_ESCAPE = re.compile(r'"\w{1,60}"\s?:|\\[nrt]')
+# In arguments, a key says nothing about the content, and a small number is a page or a limit.
+_NOISE = re.compile(r'"\w{1,60}"\s?:(?:\s?(?:\d{1,3}|true|false|null)\b)?|\\[nrt]')
 _READ = 10_000  # Characters read at each end of a source.
 _SHORT_SOURCE = 20  # Terms. A wordier source gives each less weight, so that it cannot drown the others.
 _INDEXED = 400_000  # Characters. Of a longer text, only the likeliest passages are indexed.
@@ -31,7 +33,7 @@ class Focus:
 
     def query(self) -> Query:
         weights: dict[str, float] = {}
-        for source, weight in ((self.task, 1.0), (self.step, 0.8), (_KEY_OR_ESCAPE.sub(" ", self.arguments), 0.5)):
+        for source, weight in ((self.task, 1.0), (self.step, 0.8), (_NOISE.sub(" ", self.arguments), 0.5)):
             found = dict.fromkeys(terms(source[:_READ]) + terms(source[-_READ:]))
             for term in found:
                 weights[term] = weights.get(term, 0) + weight * min(1, sqrt(_SHORT_SOURCE / len(found)))
@@ -45,11 +47,24 @@ def relevance(passages: Sequence[str], survey: Survey, query: Query, *, telling:
     if sum(map(len, passages)) > _INDEXED:
         passages, common = _shortlist(passages, query)
         query = {term: weight for term, weight in query.items() if not (telling and term in common)}
-    index = Index([terms(passage) if passage else () for passage in passages], survey.parents.tolist())
+    runs = _runs(len(passages), survey.sentences)
+    texts = [" ".join(passages[run.start : run.stop]) for run in runs] if runs else passages
+    parents = survey.parents[[run.start for run in runs]] if runs else survey.parents
+    index = Index([terms(text) if text else () for text in texts], parents.tolist())
     if telling:
         query = {term: weight for term, weight in query.items() if index.rarity(term) >= log(2)}
     scores = index.scores(query, neighbours=survey.neighbours, parent=survey.parent if telling else 0)
+    if runs:
+        shared = np.zeros(len(passages))
+        np.maximum.at(shared, list(chain.from_iterable(runs)), np.repeat(scores, list(map(len, runs))))
+        scores = shared
     return scores / scores.max() if scores.any() else scores
+
+
+def _runs(size: int, sentences: list[range]) -> list[range]:
+    """The sentences, with a run of one for each passage outside them. Nothing if there is no sentence."""
+    alone = set(range(size)).difference(*sentences) if sentences else ()
+    return sorted([*sentences, *(range(at, at + 1) for at in alone)], key=lambda run: run.start)
 
 
 def _shortlist(passages: Sequence[str], query: Query) -> tuple[list[str], set[str]]:

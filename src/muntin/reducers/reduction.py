@@ -62,8 +62,8 @@ def reduce(text: str, cap: int, count: Count, *, focus: Focus, policy: ToolPolic
         (survey.errors, 4),
         (survey.rare, 2),
         (survey.outline, 2),
-        (scores, 1),
-        (survey.filler, 0.2),
+        (scores, 2),
+        (survey.filler, 0.1),
     )
     return _fill(view, values, cap, count, ref, remark)
 

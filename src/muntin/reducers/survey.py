@@ -27,6 +27,7 @@ class Survey:
         self.neighbours, self.parent = neighbours, parent  # How much relevance is borrowed; see `Index.scores`.
         self.parents: Indices = np.zeros(size, np.int64)
         self.leads: Indices = np.full(size, -1)  # A passage that must be shown with this one, such as its heading.
+        self.sentences: list[range] = []  # Runs of passages that score as one. Two runs may share a passage.
         self.notes: dict[int, str] = {}  # What to say below a passage when it is shown.
         self.numbered = False  # The lines carry line numbers of their own.
 
@@ -43,6 +44,7 @@ class Survey:
         self.outline[part] = np.maximum(inner.outline, inner.frame) / 2
         self.filler[part] = inner.filler * self.filler[start]
         self.parents[part] = start + np.unique(inner.parents, return_inverse=True)[1]
+        self.sentences += [range(start + run.start, start + run.stop) for run in inner.sentences]
         self.leads[part] = np.where(inner.leads < 0, self.leads[part], start + inner.leads)
 
 

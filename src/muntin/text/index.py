@@ -14,8 +14,8 @@ from muntin.text.words import terms
 Scores: TypeAlias = NDArray[np.float64]
 
 _K1 = 1.2
-_B = 0.6
-_REACH = 4  # Passages on each side that lend score.
+_B = 0.8
+_REACH = 3  # Passages on each side that lend score.
 _FADE = 0.6  # What each further step leaves of the loan.
 
 

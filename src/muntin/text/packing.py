@@ -1,10 +1,12 @@
 """Choosing what is worth most within a budget."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+_BRIDGE = 4  # The most items that are measured to see whether a gap is worth its cost.
 _PATIENCE = 200  # Misfits in a row after which the budget counts as spent.
 
 
@@ -43,4 +45,8 @@ def pack(
             misfits += 1
             if misfits >= _PATIENCE and callable(sizes):
                 break
+    for before, after in pairwise(sorted(chosen)) if gap else ():
+        between = range(before + 1, after)
+        if 0 < len(between) <= _BRIDGE and worth[between].min() > 0 and sum(map(size, between)) <= gap:
+            chosen.update(between)  # They cost less than saying that they are missing.
     return sorted(chosen)[1:-1]

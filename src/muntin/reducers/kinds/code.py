@@ -7,6 +7,7 @@ import numpy as np
 
 from muntin.reducers.failures import alarms
 from muntin.reducers.focus import Query
+from muntin.reducers.kinds import prose
 from muntin.reducers.survey import Survey
 from muntin.text import terms
 
@@ -32,7 +33,7 @@ def recognises(sample: Sequence[str]) -> bool:
     lines = [line.strip()[:200] for line in _unnumbered(sample) if line.strip()]
     defined = sum(_DEFINITION.match(line) is not None for line in lines)
     stated = sum(_STATEMENT.match(line) is not None for line in lines)
-    return 3 * defined + stated > len(lines) / (8 if defined else 3)
+    return 3 * defined + stated > len(lines) / (8 if defined else 3) and not prose.is_markdown(sample)
 
 
 def survey(passages: Sequence[str], query: Query) -> Survey:

@@ -1,7 +1,7 @@
 """Prose: the sentences that answer, with those around them and under their headings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,18 +14,25 @@ LONGEST_LINE = 200  # Characters. A longer line is a paragraph, and is cut at se
 
 _HEADING = re.compile(r"#{1,6} \S")
 _SENTENCE_END = re.compile(r"[^\W\d][)\"”]?(?:[.!?](?: |$)|[。！？।])")
-_SECTION = 40  # Passages that count as one section where there are no headings.
+_TALLEST = 8  # Lines in a sentence.
+_SECTION = 80  # Passages that count as one section where there are no headings.
 
 
 def recognises(sample: Sequence[str]) -> bool:
-    written = sum(len(line) for line in sample if _SENTENCE_END.search(line) or _HEADING.match(line))
-    return written > sum(map(len, sample)) / 3 and not logs.recognises(sample)
+    written = sum(len(line) for line in sample if _SENTENCE_END.search(line))
+    return is_markdown(sample) or (written > sum(map(len, sample)) / 4 and not logs.recognises(sample))
+
+
+def is_markdown(sample: Sequence[str]) -> bool:
+    return sum(line.startswith(("## ", "### ", "```")) for line in sample) >= 4
 
 
 def survey(passages: Sequence[str], query: Query) -> Survey:
     found = Survey(len(passages), neighbours=0.3, parent=0.5)
     found.errors = alarms(passages, loose=False)
-    titled = [_HEADING.match(passage) is not None for passage in passages]
+    fenced = np.cumsum([passage.startswith("```") for passage in passages]) % 2
+    titled = [not code and _HEADING.match(line) is not None for line, code in zip(passages, fenced, strict=True)]
+    found.sentences = list(_broken_sentences(passages))
     found.leads = latest(titled)
     found.parents = found.leads + (np.arange(len(passages)) - found.leads) // _SECTION
     for row in np.flatnonzero(titled).tolist():
@@ -33,3 +40,21 @@ def survey(passages: Sequence[str], query: Query) -> Survey:
     for rows in groups(passages):
         found.filler[rows[1:]] /= len(passages)
     return found
+
+
+def _broken_sentences(passages: Sequence[str]) -> Iterator[range]:
+    """Runs of passages that one sentence spans, as in hard-wrapped text. The line where two meet is in both."""
+    start = 0
+    for row, passage in enumerate(passages):
+        runs_on = row + 1 < len(passages) and row - start < _TALLEST and _runs_on(passage, passages[row + 1])
+        if row > start and (not runs_on or _SENTENCE_END.search(passage)):
+            yield range(start, row + 1)
+            start = row
+        if not runs_on:
+            start = row + 1
+
+
+def _runs_on(passage: str, following: str) -> bool:
+    first = following.lstrip()[0]
+    unfinished = len(passage) > 40 and passage.rstrip()[-1] not in ".!?:。！？" and not passage.startswith("#")
+    return first.islower() or first in ",;()" or (unfinished and first.isalpha())

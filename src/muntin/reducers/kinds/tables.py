@@ -65,9 +65,8 @@ def survey(passages: Sequence[str], query: Query) -> Survey:
 
 
 def _rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
-    quoting = csv.QUOTE_NONE if delimiter == "|" else csv.QUOTE_MINIMAL
     source = (line + "\n" for line in lines)
-    reader = csv.reader(source, delimiter=delimiter, quoting=quoting)
+    reader = csv.reader(source, delimiter=delimiter, quoting=csv.QUOTE_NONE if delimiter == "|" else csv.QUOTE_MINIMAL)
     while (start := reader.line_num) < len(lines):
         try:
             cells = next(reader)
