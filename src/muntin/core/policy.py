@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from muntin.core.data import fingerprint
 from muntin.core.errors import InputError
 
 
@@ -85,6 +87,11 @@ class Policy(Options):
     reply_reserve: Tokens | None = None
     models: Mapping[str, Model] = {}
     counter: Callable[[str], int] | None = Field(default=None, exclude=True)
+
+    @cached_property
+    def identity(self) -> str:
+        """The same for equal policies. Defaults are left out, so that a new option does not change it."""
+        return fingerprint(self.model_dump(mode="json", exclude_defaults=True))
 
     def for_tool(self, name: str) -> ToolPolicy:
         return self.tools.get(name, _ANY_TOOL)

@@ -1,0 +1,27 @@
+"""Delimiters that quoted text cannot forge."""
+
+import re
+from html import escape
+
+_OWN_TAG = re.compile(r"<(?=\s{0,8}/?\s{0,8}(?:muntin-[a-z]+|tool-output|user-said|agent-said|agent-wrote)\b)", re.I)
+
+
+def defuse(text: str) -> str:
+    """Text that can neither close one of Muntin's tags nor open another."""
+    return _OWN_TAG.sub("&lt;", text)
+
+
+def wrap(tag: str, body: str, **attributes: object) -> str:
+    """Tag text whose quotations are already defused."""
+    labels = "".join(f' {name}="{escape(" ".join(str(value).split()))}"' for name, value in attributes.items() if value)
+    return f"<{tag}{labels}>\n{body}\n</{tag}>"
+
+
+def quote(tag: str, text: str, **attributes: object) -> str:
+    return wrap(tag, defuse(text), **attributes)
+
+
+def inline(text: str, limit: int) -> str:
+    """Text as a part of one line, cut to `limit` characters."""
+    flat = " ".join(text[: limit * 4].split())
+    return defuse(flat if len(flat) <= limit and len(text) <= limit * 4 else flat[:limit].rstrip() + "…")

@@ -1,0 +1,71 @@
+"""How a message to send is made from the caller's. Recipes are what the store remembers of a decision."""
+
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
+
+from muntin.core.data import Json
+from muntin.core.messages import Message, Part, Role, Text, ToolResult
+
+Change: TypeAlias = Literal["", "minified", "reduced", "repeated", "orphaned", "unanswered", "stripped", "blank"]
+Note: TypeAlias = Literal["", "digest", "gap", "recalled", "notice", "closing", "opening"]
+
+_BLANK = "(empty)"
+
+
+class Piece(NamedTuple):
+    """One part of the source message, or with no `part`, one of Muntin's own."""
+
+    part: int | None
+    change: Change = ""
+    text: str = ""  # Sent in place of the original.
+    detached: bool = False  # A result's attachments are left out.
+    call: tuple[str, str] = ("", "")  # The id and name of an unanswered call.
+
+    @property
+    def sent(self) -> bool:
+        return self.change not in ("stripped", "blank")
+
+
+class Recipe(NamedTuple):
+    source: int | None  # An index into the history; None for a message of Muntin's own.
+    pieces: tuple[Piece, ...] | None = None  # None sends the source as it is.
+    note: Note = ""
+    cites: tuple[int, ...] = ()  # The history that a note's text was drawn from.
+    repairs: tuple[str, ...] = ()
+
+    @classmethod
+    def own(cls, note: Note, text: str, cites: tuple[int, ...] = ()) -> "Recipe":
+        return cls(None, (Piece(None, text=text),), note, cites)
+
+    @classmethod
+    def from_data(cls, data: Json) -> "Recipe":
+        source, pieces, note, cites, repairs = data
+        if pieces is not None:
+            pieces = tuple(Piece(*piece)._replace(call=tuple(piece[4])) for piece in pieces)
+        return cls(source, pieces, note, tuple(cites), tuple(repairs))
+
+    def spelled_out(self, source: Message | None) -> tuple[Piece, ...]:
+        if self.pieces is not None or source is None:
+            return self.pieces or ()
+        return tuple(Piece(index) for index in range(len(source.parts)))
+
+    def make(self, source: Message | None) -> Message:
+        if self.pieces is None and source is not None:
+            return source
+        kept = (piece for piece in self.spelled_out(source) if piece.sent)
+        parts = tuple(_make_part(piece, source) for piece in kept) or (Text(_BLANK),)
+        role: Role = "tool" if any(isinstance(part, ToolResult) for part in parts) else "user"
+        if source is None:
+            return Message(role, parts)
+        return replace(source, role=role if source.role == "tool" else source.role, parts=parts, edited=True)
+
+
+def _make_part(piece: Piece, source: Message | None) -> Part:
+    if piece.change == "unanswered":
+        return ToolResult(piece.call[0], piece.text, name=piece.call[1], failed=True)
+    if piece.part is None or source is None or piece.change == "orphaned":
+        return Text(piece.text)
+    part = source.parts[piece.part]
+    if piece.change and isinstance(part, ToolResult):
+        return replace(part, text=piece.text, attachments=() if piece.detached else part.attachments, edited=True)
+    return part

@@ -1,0 +1,126 @@
+"""Mends a history that a provider would refuse, and says what was wrong with it."""
+
+from collections.abc import Iterator, Sequence
+
+from muntin.core.messages import Message, Rules, Text, ToolCall, ToolResult
+from muntin.core.quoting import quote
+from muntin.core.recipes import Piece, Recipe
+
+_NO_RESULT = "[muntin: no result was recorded for this call]"
+_OPENING = "[muntin: the conversation opens with the assistant]"
+
+
+def mend(history: Sequence[Message], rules: Rules, *, start: int = 0, remote: bool = False) -> Iterator[Recipe]:
+    """Valid recipes for `history[start:]`. With a `remote` history, results may answer calls that we cannot see."""
+    if rules.leading_user and not remote and start == 0 and history and history[0].role == "assistant":
+        yield Recipe.own("opening", _OPENING)._replace(repairs=("the history opened with the assistant",))
+    waiting: list[ToolCall] = []
+    index = start
+    while index < len(history):
+        message = history[index]
+        same_reply = rules.split_replies and message.role == "assistant"
+        if message.role == "tool" or (waiting and not same_reply):
+            end = next((n for n in range(index, len(history)) if history[n].role != "tool"), len(history))
+            unseen_calls = remote and not any(earlier.role == "assistant" for earlier in history[:index])
+            yield from _answers(history, range(index, end), waiting, rules, unseen_calls)
+            waiting, index = [], end
+            continue
+        yield _filled(index, message, rules, last=index == len(history) - 1)
+        waiting += message.calls
+        index += 1
+    yield from _answers(history, range(0), waiting, rules, unseen_calls=False)
+
+
+def orphaned(text: str) -> str:
+    return quote("tool-output", text, note="its call is not in this conversation")
+
+
+def _is_blank(part: object, rules: Rules) -> bool:
+    return rules.no_blank_text and isinstance(part, Text) and not part.text.strip()
+
+
+def _filled(index: int, message: Message, rules: Rules, *, last: bool) -> Recipe:
+    """A message without the blank text that some providers refuse, and never empty."""
+    reply = message.role == "assistant"
+    silent = reply and all(isinstance(part, Text) and not part.text for part in message.parts)
+    if silent and last:  # An empty prefill.
+        return Recipe(index)
+    blank = [silent or _is_blank(part, rules) for part in message.parts]
+    if not any(blank) and (message.parts or message.extra):
+        return Recipe(index)
+    pieces = tuple(Piece(n, "blank" if is_blank else "") for n, is_blank in enumerate(blank))
+    return Recipe(index, pieces, repairs=("an empty message" if all(blank) else "a blank text block",))
+
+
+def _answers(
+    history: Sequence[Message], run: range, waiting: list[ToolCall], rules: Rules, unseen_calls: bool
+) -> Iterator[Recipe]:
+    """One reply's results: all of them, ahead of any other content."""
+    unanswered = list(waiting)
+    sorted_out: list[tuple[int, list[Piece], list[Piece], list[str]]] = []
+    for index in run:
+        message = history[index]
+        answers: list[Piece] = []
+        rest: list[Piece] = []
+        faults: list[str] = []
+        for n, part in enumerate(message.parts):
+            if not isinstance(part, ToolResult):
+                blank = _is_blank(part, rules)
+                (rest if message.results else answers).append(Piece(n, "blank" if blank else ""))
+                faults += ["a blank text block"] * blank
+            elif _settle(part, unanswered) or unseen_calls or _still_running(part, history, index):
+                answers.append(Piece(n))
+                if any(piece.change != "orphaned" for piece in rest):
+                    faults.append("other content ahead of a tool result")
+            else:
+                rest.append(Piece(n, "orphaned", orphaned(part.text)))
+                faults.append(f"a result with no call ({part.call_id})")
+        sorted_out.append((index, answers, rest, faults))
+
+    missing = [Piece(None, "unanswered", _NO_RESULT, call=(call.id, call.name)) for call in unanswered]
+    missed = [f"a call with no result ({call.id})" for call in unanswered]
+    last = max((index for index, answers, _, _ in sorted_out if answers), default=None)
+    if missing and (last is None or not history[last].results):
+        yield Recipe(None, tuple(missing), repairs=tuple(missed))
+        missing = missed = []
+    moved: list[Recipe] = []
+    for index, answers, rest, faults in sorted_out:
+        if index == last:
+            if missing:
+                answers = _in_call_order(answers + missing, history[index], waiting)
+            faults += missed
+            yield Recipe(index, (*answers, *rest) if faults else None, repairs=tuple(faults))
+        elif not rest:
+            yield Recipe(index)
+        else:
+            if answers:
+                yield Recipe(index, tuple(answers))
+            moved.append(Recipe(index, tuple(rest), repairs=tuple(faults) or ("other content between tool results",)))
+    yield from moved
+
+
+def _settle(result: ToolResult, unanswered: list[ToolCall]) -> bool:
+    for n, call in enumerate(unanswered):
+        if call.id == result.call_id:
+            del unanswered[n]
+            return True
+    return False
+
+
+def _still_running(result: ToolResult, history: Sequence[Message], index: int) -> bool:
+    """Whether the previous result for the same call left it open."""
+    if not result.call_id:
+        return False
+    earlier = (seen for n in reversed(range(index)) for seen in history[n].results if seen.call_id == result.call_id)
+    return next((seen.pending for seen in earlier), False)
+
+
+def _in_call_order(pieces: list[Piece], message: Message, calls: list[ToolCall]) -> list[Piece]:
+    """Gemini pairs results with calls by position."""
+    order = {call.id: n for n, call in reversed(list(enumerate(calls)))}
+
+    def position(piece: Piece) -> int:
+        part = None if piece.part is None else message.parts[piece.part]
+        return order.get(part.call_id if isinstance(part, ToolResult) else piece.call[0], len(order))
+
+    return sorted(pieces, key=position)

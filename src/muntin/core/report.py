@@ -1,0 +1,50 @@
+"""What a fit did, and why."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from muntin.core.data import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Omission:
+    """One part of a message that the model does not see in full. `engine.recall(ref)` returns it."""
+
+    ref: str
+    message: int  # Its index in the caller's list.
+    what: str
+    reason: str
+    original_tokens: int
+    tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    original_tokens: int
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """Each `original_` figure is for sending the caller's request as it was. docs/report.md explains every field."""
+
+    format: str
+    model: str
+    budget: int
+    tokens: int
+    original_tokens: int
+    estimated: bool
+    layers: Mapping[str, Layer]
+    omitted: tuple[Omission, ...]
+    omitted_tools: tuple[str, ...]
+    recalled: tuple[int, ...]
+    compaction: str | None
+    repairs: tuple[str, ...]
+    warnings: tuple[str, ...]
+    cached_tokens: int
+    cache_break: str | None
+    cost: float | None
+    original_cost: float | None
+
+    def to_dict(self) -> dict[str, Json]:
+        return asdict(self)
