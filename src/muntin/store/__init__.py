@@ -1,0 +1,1 @@
+"""All SQL. Every row has an owner, and every query names it."""

@@ -1,0 +1,33 @@
+"""How a provider's bill compares with Muntin's count, for models whose tokenizer is not public."""
+
+from muntin.store.database import Database
+
+_MEMORY = 0.8  # The weight of all earlier requests when one more is recorded.
+_MARGIN = 1.05
+_PLAUSIBLE = (0.5, 4.0)  # Outside this, the bill covered something else, such as a server-side search.
+
+
+class Calibration:
+    """Shared by a tenant's users, since it holds no text."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def factor(self, tenant: str, model: str) -> float | None:
+        """Billed tokens for each counted one. It rises at once and falls slowly."""
+        rows = self._database.rows(
+            "SELECT billed / counted, latest FROM calibrations WHERE tenant = ? AND user_id = '' AND model = ?",
+            (tenant, model),
+        )
+        return _MARGIN * float(max(rows[0])) if rows else None
+
+    def record(self, tenant: str, model: str, billed: int, counted: int) -> None:
+        if not _PLAUSIBLE[0] <= billed / counted <= _PLAUSIBLE[1]:
+            return
+        with self._database.transaction() as db:
+            db.execute(
+                "INSERT INTO calibrations VALUES (?, '', ?, ?, ?, ?) ON CONFLICT (tenant, user_id, model) DO UPDATE"
+                " SET billed = calibrations.billed * ? + excluded.billed,"
+                " counted = calibrations.counted * ? + excluded.counted, latest = excluded.latest",
+                (tenant, model, billed, counted, billed / counted, _MEMORY, _MEMORY),
+            )

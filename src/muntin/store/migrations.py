@@ -1,0 +1,33 @@
+"""The schema, as the steps that build it. A released step is never edited: add another."""
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        # A message, or a summary of a system prompt and tools, kept once for its owner under its own hash.
+        """CREATE TABLE contents (
+            tenant TEXT NOT NULL, user_id TEXT NOT NULL, hash TEXT NOT NULL,
+            body BLOB NOT NULL,
+            PRIMARY KEY (tenant, user_id, hash)
+        )""",
+        # A message's place in a history. `thread` is the id of that history's first entry.
+        """CREATE TABLE entries (
+            tenant TEXT NOT NULL, user_id TEXT NOT NULL, id TEXT NOT NULL,
+            parent TEXT, thread TEXT NOT NULL, number INTEGER NOT NULL, format TEXT NOT NULL, content TEXT NOT NULL,
+            PRIMARY KEY (tenant, user_id, id)
+        )""",
+        "CREATE INDEX entries_by_content ON entries (tenant, user_id, content)",
+        # What was sent for the history that ends at the entry `source`, as a change to the view `parent`.
+        """CREATE TABLE views (
+            tenant TEXT NOT NULL, user_id TEXT NOT NULL, id TEXT NOT NULL,
+            parent TEXT, thread TEXT NOT NULL, scope TEXT NOT NULL, source TEXT NOT NULL, head TEXT NOT NULL,
+            body BLOB NOT NULL, created BIGINT NOT NULL,
+            PRIMARY KEY (tenant, user_id, id)
+        )""",
+        "CREATE INDEX views_by_source ON views (tenant, user_id, scope, source)",
+        # How a model's billed tokens compare with ours.
+        """CREATE TABLE calibrations (
+            tenant TEXT NOT NULL, user_id TEXT NOT NULL, model TEXT NOT NULL,
+            billed REAL NOT NULL, counted REAL NOT NULL, latest REAL NOT NULL,
+            PRIMARY KEY (tenant, user_id, model)
+        )""",
+    ),
+)
