@@ -1,0 +1,128 @@
+"""The one allocator: chooses a rendering of each candidate, by value for each token."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+
+class Rendering(NamedTuple):
+    """One way to show a candidate. Each of its `facts` adds that fact's worth, unless something else shows it."""
+
+    text: str
+    tokens: int
+    value: float = 0.0
+    facts: Collection[str] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Candidate:
+    layer: str
+    renderings: Sequence[Rendering]  # Smallest first. Any candidate that is not given may also be absent.
+    needs: "Candidate | None" = None  # Such as the heading that it stands under.
+
+
+class Bounds(NamedTuple):
+    """A layer has first claim on `floor` tokens and never takes more than `cap`. Unused room goes to the others."""
+
+    floor: int = 0
+    cap: int | None = None
+
+
+Choices: TypeAlias = dict[Candidate, Rendering]
+
+
+def allocate(
+    candidates: Sequence[Candidate],
+    budget: int,
+    *,
+    bounds: Mapping[str, Bounds] | None = None,
+    worth: Mapping[str, float] | None = None,
+    given: Choices | None = None,
+) -> Choices:
+    """Add to the `given` choices, which count against the budget, until nothing of value fits."""
+    bounds = bounds or {}
+    ledger = _Ledger(worth or {}, given or {})
+    caps = {layer: bound.cap for layer, bound in bounds.items() if bound.cap is not None}
+    for layer, bound in bounds.items():
+        if bound.floor:
+            own = [candidate for candidate in candidates if candidate.layer == layer]
+            ledger.fill(own, budget, caps | {layer: min(bound.floor, caps.get(layer, budget))})
+    ledger.fill(candidates, budget, caps)
+    return ledger.chosen
+
+
+def render_within(chosen: Choices, render: Callable[[], str], count: Callable[[str], int], budget: int) -> str:
+    """Parts are counted one by one, so count the whole, and give up the last choices until it fits. May be empty."""
+    while chosen:
+        text = render()
+        if (excess := count(text) - budget) <= 0:
+            return text
+        while chosen and excess > 0:
+            excess -= max(1, chosen.popitem()[1].tokens)
+    return ""
+
+
+class _Ledger:
+    def __init__(self, worth: Mapping[str, float], given: Choices) -> None:
+        self.chosen: Choices = {}
+        self._unshown = dict(worth)
+        self._spent: Counter[str] = Counter()
+        self._total = 0
+        for candidate, rendering in given.items():
+            self._take(candidate, rendering)
+
+    def fill(self, candidates: Sequence[Candidate], budget: int, caps: Mapping[str, int]) -> None:
+        """Lazy greedy choice: an offer is priced again when it reaches the top, as earlier choices change it."""
+        offers = [(candidate, rendering) for candidate in candidates for rendering in candidate.renderings]
+        heap = [(-density, n) for n, offer in enumerate(offers) if (density := self._price(*offer)[0]) > 0]
+        heapq.heapify(heap)
+        waiting_on: defaultdict[Candidate, list[int]] = defaultdict(list)
+        for _, n in heap:
+            for heading in self._unmet(offers[n][0]):
+                waiting_on[heading].append(n)
+        while heap and self._total < budget:
+            _, n = heapq.heappop(heap)
+            candidate, rendering = offers[n]
+            density, tokens = self._price(candidate, rendering)
+            over_cap = self._spent[candidate.layer] + tokens > caps.get(candidate.layer, budget)
+            if density <= 0 or over_cap or self._total + tokens > budget:
+                continue
+            if heap and density < -heap[0][0]:
+                heapq.heappush(heap, (-density, n))
+                continue
+            headings = list(self._unmet(candidate))
+            for heading in headings:
+                self._take(heading, heading.renderings[0])
+            self._take(candidate, rendering)
+            for cheaper in sorted({m for paid in (candidate, *headings) for m in waiting_on.pop(paid, ())}):
+                heapq.heappush(heap, (-self._price(*offers[cheaper])[0], cheaper))
+
+    def _price(self, candidate: Candidate, rendering: Rendering) -> tuple[float, int]:
+        """The value for each token, and the tokens, of moving to a rendering."""
+        tokens, value = rendering.tokens, rendering.value
+        if current := self.chosen.get(candidate):
+            if current.tokens >= tokens:
+                return 0.0, 0
+            tokens, value = tokens - current.tokens, value - current.value
+        for fact in rendering.facts:
+            value += self._unshown.get(fact, 0.0)
+        for heading in self._unmet(candidate):
+            tokens += heading.renderings[0].tokens
+        return value / max(tokens, 1), tokens
+
+    def _unmet(self, candidate: Candidate) -> Iterator[Candidate]:
+        heading = candidate.needs
+        while heading is not None and heading not in self.chosen:
+            yield heading
+            heading = heading.needs
+
+    def _take(self, candidate: Candidate, rendering: Rendering) -> None:
+        current = self.chosen.get(candidate)
+        added = rendering.tokens - (current.tokens if current else 0)
+        self._spent[candidate.layer] += added
+        self._total += added
+        self.chosen[candidate] = rendering
+        for fact in rendering.facts:
+            self._unshown.pop(fact, None)

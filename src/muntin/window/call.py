@@ -1,0 +1,58 @@
+"""Everything that one decision depends on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from muntin.core.history import Entry
+from muntin.core.messages import Message, Rules
+from muntin.core.policy import Policy
+from muntin.core.recipes import Recipe
+from muntin.core.repair import mend
+from muntin.tokens.sizer import Sizer
+from muntin.window.head import Head
+from muntin.window.view import Slot
+
+
+@dataclass(frozen=True)
+class Call:
+    head: Head
+    history: Sequence[Entry]
+    rules: Rules
+    policy: Policy
+    budget: int  # As the caller gave it.
+    scale: float  # Provider's tokens for each of the sizer's.
+    pinned: frozenset[int] = frozenset()
+    allowed_tools: tuple[str, ...] | None = None
+    closing: str = ""  # An instruction for this call alone.
+    history_rewritten: bool = False  # The caller edited what came before some reasoning.
+
+    @property
+    def sizer(self) -> Sizer:
+        return self.head.sizer
+
+    @cached_property
+    def room(self) -> int:
+        """The budget in the sizer's tokens, which all of this package counts in."""
+        return int(self.budget / self.scale)
+
+    @cached_property
+    def task_index(self) -> int | None:
+        """The newest message in which the user speaks."""
+        return next((n for n in reversed(range(len(self.history))) if speaks(self.history[n].message)), None)
+
+    @property
+    def task(self) -> str:
+        return "" if self.task_index is None else self.history[self.task_index].message.text
+
+    def slot(self, recipe: Recipe) -> Slot:
+        return Slot.of(recipe, self.history, self.sizer)
+
+    def mended(self, start: int = 0) -> list[Recipe]:
+        messages = [entry.message for entry in self.history]
+        return list(mend(messages, self.rules, start=start, remote=self.head.envelope.remote))
+
+
+def speaks(message: Message) -> bool:
+    """Whether the user wrote some of a message. Several formats let their words share one with tool results."""
+    return message.role == "user" or (message.role == "tool" and bool(message.text.strip()))

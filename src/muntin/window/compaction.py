@@ -1,0 +1,78 @@
+"""Frees much of the window at once: keeps the essentials and a tail, and puts a digest in place of the rest."""
+
+from collections.abc import Mapping, Sequence
+
+from muntin.core.recipes import Recipe
+from muntin.window.call import Call
+from muntin.window.digest import write_digest
+from muntin.window.essentials import MARKER_TOKENS, Essentials, prepared
+from muntin.window.results import point_at_repeats
+from muntin.window.rounds import Round, tied_to
+from muntin.window.view import Slot, total
+
+_TAIL_SHARE = 0.3  # Of what a compaction keeps beyond the essentials. The digest has the rest.
+_HEADROOM = 0.1  # Of the room beside the essentials, what always stays free.
+_GAP = "[muntin: messages left out here]"
+
+
+def compact(call: Call, core: Essentials) -> list[Slot]:
+    newest = sum(total(slots) for round, slots in core.slots.items() if round.needed_as == "the newest tool round")
+    left = call.room - core.tokens
+    most = max(min(left, MARKER_TOKENS), int(left * (1 - _HEADROOM)))
+    depth = call.policy.keep * (call.room * call.policy.trigger - core.tokens + newest)
+    spare = min(most, max(MARKER_TOKENS, int(depth)))
+
+    kept = dict(core.slots)
+    tail = _keep_tail(call, core.rounds, kept, int(spare * _TAIL_SHARE), most - MARKER_TOKENS)
+    evicted = [n for round in core.rounds if round not in kept for n in round.sources]
+    digest = None
+    if evicted:
+        shown = [slot for round in core.rounds for slot in kept.get(round, ())]
+        digest = write_digest(call, sorted(set(evicted)), shown, max(MARKER_TOKENS, spare - tail))
+    return point_at_repeats(call, (), _arrange(call, core.rounds, kept, digest))
+
+
+def _keep_tail(call: Call, rounds: Sequence[Round], kept: dict[Round, list[Slot]], share: int, most: int) -> int:
+    """Add the newest rounds to `kept` while they fit, and return their tokens."""
+    spent = 0
+    asked_for = len(call.history) - call.policy.tail
+    for round in reversed(rounds):
+        if round in kept or round.role == "system":
+            continue
+        group = {member: prepared(call, member) for member in tied_to(round) if member not in kept}
+        size = sum(map(total, group.values()))
+        # The user's "yes" means nothing without the reply that it answers.
+        answered = round.sources[-1] + 1 == call.task_index and len(round.recipes) == 1
+        allowed = most if round.sources[-1] >= asked_for else min(most, 2 * share if answered else share)
+        if spent + size > allowed or (round.tied and spent + size > share):
+            break
+        kept |= group
+        spent += size
+    return spent
+
+
+def _arrange(call: Call, rounds: Sequence[Round], kept: Mapping[Round, list[Slot]], digest: Slot | None) -> list[Slot]:
+    """The kept rounds in order, with the digest where the first of the others stood."""
+    slots: list[Slot] = []
+    held: list[Slot] = []  # System messages, until there is a place where they may stand.
+    after_gap = False
+    for round in rounds:
+        if digest and (round not in kept or round.opens_turn):
+            slots.append(digest)
+            digest = None
+        if round not in kept:
+            after_gap = True
+            continue
+        if round.role == "system" and call.rules.system_before_reply:
+            held += kept[round]
+            continue
+        if round.role == "assistant":
+            if not slots and call.rules.leading_user and not call.head.envelope.remote:
+                slots.append(call.slot(call.mended()[0]))
+            elif slots and (after_gap or held) and slots[-1].message.role == "assistant":
+                slots.append(call.slot(Recipe.own("gap", _GAP)))
+            slots += held
+            held = []
+        slots += kept[round]
+        after_gap = False
+    return slots + held

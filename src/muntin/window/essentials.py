@@ -1,0 +1,82 @@
+"""What must be sent, made to fit."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+
+from muntin.core.errors import BudgetError
+from muntin.core.messages import Tool
+from muntin.window.call import Call
+from muntin.window.results import SMALLEST, cap_results, results_in, tidy
+from muntin.window.rounds import Round, rounds_of
+from muntin.window.thinking import strip
+from muntin.window.view import Slot, total
+
+MARKER_TOKENS = 50  # The least that says that history was left out.
+GAP_TOKENS = 20
+_CAP_SHARE = 0.8  # Of the room that the other essentials leave, the most that results may take.
+_OLDER_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Essentials:
+    rounds: list[Round]
+    slots: dict[Round, list[Slot]]  # Of the rounds that must be sent.
+    fixed: int  # Tokens outside the history.
+
+    @property
+    def tokens(self) -> int:
+        return self.fixed + sum(map(total, self.slots.values()))
+
+
+def prepared(call: Call, round: Round) -> list[Slot]:
+    """A round as a compaction keeps it: whole, but for what carries nothing or has lost its validity."""
+    return [strip(call, tidy(call, call.slot(recipe), squeeze=True)) for recipe in round.recipes]
+
+
+def essentials(call: Call, tools: Sequence[Tool], closing: int) -> Essentials:
+    rounds = rounds_of(call) if call.history else []
+    slots = {round: prepared(call, round) for round in rounds if round.needed_as}
+    gaps = sum(round.role == "assistant" for round in slots if round is not rounds[-1])
+    needs = Counter(
+        {
+            "system prompt": call.head.system_tokens,
+            "tools": call.head.tool_tokens(tools),
+            "output schema": call.head.schema_tokens,
+            "tool restriction": closing,
+        }
+    )
+    fixed = needs.total() + GAP_TOKENS * gaps
+    opens_with_reply = bool(rounds) and rounds[0].role == "assistant"
+    needs["the note of what was left out"] = GAP_TOKENS * gaps + MARKER_TOKENS * (
+        len(slots) < len(rounds) or opens_with_reply
+    )
+    sizes = {round: _reducible_sizes(call, kept) for round, kept in slots.items()}
+    for round, kept in slots.items():
+        needs[round.needed_as] += total(kept) - sum(max(0, size - SMALLEST) for size in sizes[round])
+    if needs.total() > call.room:
+        raise BudgetError(call.budget, {part: ceil(tokens * call.scale) for part, tokens in needs.items()})
+
+    # Results share what is left above their smallest forms. Older ones yield to the newest.
+    free = call.room - needs.total()
+    newest = [round for round in slots if round.needed_as == "the newest tool round"]
+    older = [round for round in slots if round not in newest]
+    for group, share in ((newest, _CAP_SHARE), (older, _OLDER_SHARE if newest else _CAP_SHARE / 2)):
+        cap = _common_cap([size for round in group for size in sizes[round]], int(free * share))
+        slots |= {round: [cap_results(call, slot, cap) for slot in slots[round]] for round in group}
+    return Essentials(rounds, slots, fixed)
+
+
+def _reducible_sizes(call: Call, slots: Sequence[Slot]) -> list[int]:
+    return [result.tokens for slot in slots for result in results_in(call, slot) if result.reducible]
+
+
+def _common_cap(sizes: list[int], room: int) -> int:
+    """The largest cap under which results take no more than `room` above their smallest forms."""
+    extras = sorted(size - SMALLEST for size in sizes if size > SMALLEST)
+    for n, extra in enumerate(extras):
+        if extra * (len(extras) - n) > room:
+            return SMALLEST + room // (len(extras) - n)
+        room -= extra
+    return max(sizes, default=0)

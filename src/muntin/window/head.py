@@ -1,0 +1,56 @@
+"""What precedes the history: the system prompt, the tools and the output schema."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from muntin.core.data import Json, fingerprint
+from muntin.core.messages import Envelope, Tool
+from muntin.tokens.sizer import Sizer
+from muntin.window.catalogue import Catalogue
+
+
+@dataclass(frozen=True)
+class Head:
+    """An envelope with its sizes. It is reused from call to call while the caller sends the same one."""
+
+    envelope: Envelope
+    sizer: Sizer
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.envelope.tools, self.sizer)
+
+    @cached_property
+    def system_tokens(self) -> int:
+        return self.sizer.system(self.envelope)
+
+    @cached_property
+    def schema_tokens(self) -> int:
+        return self.sizer.count(self.envelope.schema)
+
+    def tool_tokens(self, tools: Sequence[Tool]) -> int:
+        return self.sizer.tool_list() + sum(map(self.catalogue.size, tools)) if tools else 0
+
+    def tokens(self, tools: Sequence[Tool]) -> int:
+        return self.system_tokens + self.schema_tokens + self.tool_tokens(tools)
+
+    @cached_property
+    def summary(self) -> dict[str, Json]:
+        """Enough to say later what changed. Tools are hashed, since a definition can hold a credential."""
+        envelope = self.envelope
+        return {
+            "model": envelope.model,
+            "system": "\n".join(message.text for message in envelope.system),
+            "tools": [[tool.name, fingerprint([tool.description, tool.parameters])] for tool in envelope.tools],
+            "schema": fingerprint(envelope.schema),
+        }
+
+    @cached_property
+    def id(self) -> str:
+        return fingerprint(self.summary)
+
+    @cached_property
+    def binding(self) -> str:
+        """A hash of the part that reasoning is signed against, where the order of tools does not count."""
+        return fingerprint([self.summary["system"], sorted(self.summary["tools"])])

@@ -1,0 +1,93 @@
+"""Notices an agent that is going in circles."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from muntin.core.quoting import wrap
+from muntin.text import similarity
+from muntin.window.call import Call
+from muntin.window.steps import Step, steps_at
+from muntin.window.view import View
+
+_TIMES = 3
+_LOOK_BACK = 24  # Messages.
+_NEARLY_THE_SAME = 0.7
+_WORTH_REREADING = 400  # Characters.
+_TIMING = re.compile(r"\b\d+(?:\.\d+)? ?(?:ms|s|sec|seconds)\b|\b\d\d:\d\d:\d\d(?:\.\d+)?")
+
+# The wording changes, because a model imitates whatever its context repeats.
+_REPEATED = (
+    "{call} has now returned the same result {times} times. Calling it again is unlikely to help; try another way.",
+    "That makes {times} identical results from {call}. Use what you have, change the approach, or ask the user.",
+    "Nothing new came from {call} in {times} attempts. What could you do differently?",
+    "You are repeating {call}: {times} calls, one outcome. Step back before the next call.",
+)
+_REREAD = (
+    "{call} has been fetched {times} times, unchanged, and keeps leaving the window. Note what you need from it now.",
+    "This is read number {times} of {call}, with the same content. Ask for only the part that you need.",
+)
+
+
+class Loop(NamedTuple):
+    notice: str
+    warning: str
+
+
+def find_loop(call: Call, view: View, start: int) -> Loop | None:
+    """A loop that the newest results complete."""
+    history = call.history
+    first_new = next((n + 1 for n in reversed(range(start, len(history))) if history[n].message.role != "tool"), start)
+    newest = [step for n in range(first_new, len(history)) for step in steps_at(history, n)]
+    if not newest:
+        return None
+    since = max(len(history) - _LOOK_BACK, call.task_index or 0)
+    recent = [step for n in range(since, len(history)) for step in steps_at(history, n)]
+    for step in reversed(newest):
+        if step.result.pending:
+            continue
+        if (times := _repeats(step, recent)) >= _TIMES:
+            return _loop(_REPEATED, step, times, f"{step.headline(60)} returned the same result {times} times")
+        if len(step.result.text) >= _WORTH_REREADING and (times := _rereads(call, view, step)) >= _TIMES:
+            return _loop(_REREAD, step, times, f"{step.headline(60)} was compacted away and read again: {times} reads")
+    return None
+
+
+def _loop(wordings: Sequence[str], step: Step, times: int, warning: str) -> Loop:
+    wording = wordings[(times - _TIMES) % len(wordings)]
+    return Loop(wrap("muntin-notice", wording.format(call=step.headline(60), times=times)), warning)
+
+
+def _repeats(step: Step, recent: Sequence[Step]) -> int:
+    times = 0
+    for other in reversed(recent):
+        if _same(step, other):
+            times += 1
+        elif other.changes_state and not step.failure:
+            break  # Checking again after a change is progress, unless the check keeps failing.
+    return times
+
+
+def _rereads(call: Call, view: View, step: Step) -> int:
+    if Step not in view.memo:
+        view.memo[Step] = by_result = {}
+        for other in (other for n in view.evicted() for other in steps_at(call.history, n)):
+            by_result.setdefault(other.result.text, []).append(other)
+    return 1 + sum(_same(step, other) for other in view.memo[Step].get(step.result.text, ()))
+
+
+def _same(step: Step, other: Step) -> bool:
+    a, b = step.result.text, other.result.text
+    if (
+        step.call.name != other.call.name
+        or abs(len(a) - len(b)) > 20
+        or step.result.attachments != other.result.attachments
+    ):
+        return False
+    if a != b and (len(a) > 2000 or _TIMING.sub("", a) != _TIMING.sub("", b)):
+        return False
+    if step.arguments == other.arguments:
+        return True
+    # Different changes often get the same bare acknowledgement.
+    alike = not step.changes_state or bool(step.failure)
+    return alike and similarity(step.call.arguments[:2000], other.call.arguments[:2000]) >= _NEARLY_THE_SAME

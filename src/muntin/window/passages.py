@@ -1,0 +1,179 @@
+"""Cuts messages into passages small enough to quote, and finds the facts in them: whole lines, and names."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Literal, TypeAlias
+
+from muntin.core.data import Json, dumps, loads, strings
+from muntin.core.history import Entry, once_per_entry
+from muntin.core.messages import Part, Text, ToolCall, ToolResult
+from muntin.core.quoting import inline
+from muntin.reducers import lossless
+from muntin.text import sentences, terms
+from muntin.window.view import parse_arguments
+
+Voice: TypeAlias = Literal["user-said", "agent-said", "agent-wrote", "tool-output"]
+
+_LINES = 6
+_CHARACTERS = 500
+_LONGEST_TEXT = 400_000  # Of a longer text, only the start and the end are offered. Recall reaches the rest.
+_MOST_RECORDS = 2000
+_SHORTEST_LINE = 16
+_WORD = re.compile(r"[\w#@/][\w./#@-]{2,199}")
+_NAME = re.compile(r"[\d_/]|\w\.\w|[a-z][A-Z]")
+_REPLACED = re.compile(r"old|search|find|before", re.I)
+
+
+@dataclass(frozen=True, eq=False)
+class Passage:
+    voice: Voice
+    part: int
+    order: int  # Consecutive passages of a part have consecutive orders.
+    text: str
+    line: int = 0  # Its first line in the original, from 1; 0 if it is not a verbatim run of lines.
+    argument: str = ""  # The argument that the agent wrote it in.
+    fields: tuple[tuple[str, str], ...] = ()  # The keys and values of a record.
+
+    @property
+    def replaced(self) -> bool:
+        """Whether an edit gave this as the text to take out."""
+        return _REPLACED.search(self.argument) is not None
+
+    @cached_property
+    def lines(self) -> tuple[str, ...]:
+        quotable = self.line and self.voice in ("agent-wrote", "tool-output")
+        return lines_in(self.text) if quotable else ()
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        if self.fields:
+            return tuple(dict.fromkeys(name for _, value in self.fields for name in names_in(value)))
+        return names_in(self.text)
+
+    @cached_property
+    def terms(self) -> list[str]:
+        return terms(self.text)
+
+
+def names_in(text: str) -> tuple[str, ...]:
+    """Ids, paths, dates and code identifiers: the words that cannot be guessed."""
+    words = dict.fromkeys(word.strip(".-") for word in _WORD.findall(text))
+    return tuple(word for word in words if len(word) > 3 and (_NAME.search(word) or (word.isupper() and len(word) > 4)))
+
+
+def lines_in(text: str) -> tuple[str, ...]:
+    """The lines that say enough to be worth having. A newline ends each, so that none is taken for a name."""
+    return tuple(dict.fromkeys(f"{kept}\n" for line in text.split("\n") if len(kept := line.strip()) >= _SHORTEST_LINE))
+
+
+@once_per_entry
+def passages(entry: Entry) -> list[Passage]:
+    message = entry.message
+    voice: Voice = "agent-said" if message.role == "assistant" else "user-said"
+    return [passage for n, part in enumerate(message.parts) for passage in passages_of(part, n, voice)]
+
+
+def passages_of(part: Part, index: int, speaker: Voice = "user-said") -> Iterator[Passage]:
+    if isinstance(part, Text):
+        yield from _cut(part.text, speaker, index)
+    elif isinstance(part, ToolResult):
+        yield from _records(part.text, index) or _cut(part.text, "tool-output", index)
+    elif isinstance(part, ToolCall):
+        for name, value in parse_arguments(part).items():
+            yield from _cut("\n".join(strings(value)), "agent-wrote", index, name)
+
+
+def _cut(text: str, voice: Voice, part: int, argument: str = "") -> Iterator[Passage]:
+    for order, (line, piece) in enumerate(_pieces(text, prose=voice.endswith("said"))):
+        if piece.strip():
+            yield Passage(voice, part, order, lossless(piece) if "\x1b" in piece else piece, line, argument)
+
+
+def _pieces(text: str, *, prose: bool) -> Iterator[tuple[int, str]]:
+    if prose and len(text) <= _CHARACTERS:
+        yield 1, text
+        return
+    if len(text) > _LONGEST_TEXT:
+        head, tail = text[: _LONGEST_TEXT // 2], text[-_LONGEST_TEXT // 2 :]
+        yield from _pieces(head, prose=prose)
+        yield 0, ""
+        skipped = text.count("\n") - tail.count("\n")
+        yield from ((line + skipped, piece) for line, piece in _pieces(tail, prose=prose))
+        return
+    block: list[str] = []
+    first = size = 0
+    for number, line in enumerate(text.split("\n"), 1):
+        if block and (len(block) >= _LINES or size + len(line) > _CHARACTERS or not line.strip()):
+            yield first, "\n".join(block)
+            block, size = [], 0
+        if len(line) > _CHARACTERS:
+            yield from ((number, line[start:end]) for start, end in _sentence_groups(line))
+        elif line.strip():
+            first = first if block else number
+            block.append(line)
+            size += len(line)
+    if block:
+        yield first, "\n".join(block)
+
+
+def _sentence_groups(line: str) -> Iterator[tuple[int, int]]:
+    start = end = None
+    for span in sentences(line):
+        if start is not None and end is not None and span.end - start > _CHARACTERS:
+            yield start, end
+            start = None
+        start, end = span.start if start is None else start, span.end
+    if start is not None and end is not None:
+        yield start, end
+
+
+def _records(text: str, part: int) -> list[Passage]:
+    """A JSON result as one passage for each record, with the path that leads to it."""
+    if not text.lstrip().startswith(("{", "[")):
+        return []
+    try:
+        records = list(islice(_flatten(loads(text), ""), _MOST_RECORDS))
+    except (ValueError, TypeError, RecursionError):
+        return []
+    found: list[Passage] = []
+    for path, fields in records:
+        short = tuple((key, value) for key, value in fields if len(value) <= _CHARACTERS)
+        for start in range(0, len(short), 12):
+            group = short[start : start + 12]
+            shown = ", ".join(f"{key}={inline(value, _CHARACTERS)}" for key, value in group)
+            found.append(Passage("tool-output", part, len(found), f"{path}: {shown}" if path else shown, fields=group))
+        for _, long in (field for field in fields if len(field[1]) > _CHARACTERS):
+            pieces = [piece for _, piece in _pieces(long, prose=False) if piece]
+            found += [Passage("tool-output", part, len(found) + n, piece) for n, piece in enumerate(pieces)]
+    return found
+
+
+def _flatten(value: Json, path: str) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    if isinstance(value, list) and not any(isinstance(item, dict | list) for item in value):
+        yield path, [("item", _spelled(item)) for item in value]
+    elif isinstance(value, list):
+        for n, item in enumerate(value):
+            yield from _flatten(item, f"{path}[{n}]")
+    elif isinstance(value, dict):
+        nested = {key: item for key, item in value.items() if _holds_records(item)}
+        yield path, [(inline(key, 60), _spelled(item)) for key, item in value.items() if key not in nested]
+        for key, item in nested.items():
+            yield from _flatten(item, f"{path}.{inline(key, 60)}".lstrip("."))
+    else:
+        yield path, [("item", _spelled(value))]
+
+
+def _holds_records(value: Json) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(isinstance(item, dict | list) for item in items) or len(items) > (4 if isinstance(value, dict) else 20)
+
+
+def _spelled(value: Json) -> str:
+    if isinstance(value, dict):
+        return "(" + " ".join(f"{key}={_spelled(item)}" for key, item in value.items()) + ")"
+    if isinstance(value, list):
+        return "[" + " ".join(map(_spelled, value)) + "]"
+    return value if isinstance(value, str) else dumps(value)

@@ -1,0 +1,43 @@
+"""Reasoning that is signed against everything sent before it, and so does not outlive an edit."""
+
+from collections.abc import Sequence
+
+from muntin.core.messages import Message, Thinking
+from muntin.window.call import Call
+from muntin.window.view import Slot, View, shared_prefix
+
+
+def has_signed_thinking(message: Message) -> bool:
+    return any(isinstance(part, Thinking) and part.bound for part in message.parts)
+
+
+def strip(call: Call, slot: Slot) -> Slot:
+    if not (call.sizer.profile.binds_thinking and slot.entry and has_signed_thinking(slot.message)):
+        return slot
+    parts = slot.entry.message.parts
+    pieces = tuple(
+        piece._replace(change="stripped") if isinstance(parts[piece.part or 0], Thinking) else piece
+        for piece in slot.recipe.spelled_out(slot.entry.message)
+    )
+    return call.slot(slot.recipe._replace(pieces=pieces))
+
+
+def invalidated(call: Call, before: View, slots: Sequence[Slot], tools: tuple[str, ...] | None) -> bool:
+    """Whether some reasoning in `slots` might follow another prefix than the one it was made after."""
+    if not call.sizer.profile.binds_thinking:
+        return False
+    newest = next((n for n in reversed(range(len(slots))) if has_signed_thinking(slots[n].message)), None)
+    if newest is None:
+        return False
+    if call.history_rewritten or tools != before.tools or (before.length and before.binding != call.head.binding):
+        return True
+    shared = shared_prefix(before.slots, slots)
+    if newest < shared:
+        return False
+    if shared < len(before.slots):
+        return True
+    if before.length and slots[newest].recipe.source == before.length == slots[shared].recipe.source:
+        return False  # It is the reply to the recorded view.
+    # We did not see the call that it answered. Only an untouched history is surely what that call sent.
+    touched = any(slot.recipe.pieces is not None for slot in slots[:newest])
+    return touched or tools is not None or bool(call.policy.serve)

@@ -1,0 +1,102 @@
+"""Which tools are sent. The set is frozen until a compaction, or until something needs a tool that it lacks."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from muntin.core.messages import Tool
+from muntin.window.call import Call
+from muntin.window.view import View, parse_arguments
+
+DEFAULT_SHARE = 0.3
+FOUND_TOOLS = 5
+_MUCH_BETTER = 1.5
+_RECENT = 200  # Messages in which use is counted.
+
+RECALL = Tool(
+    "recall",
+    "Bring back text that was left out of this conversation. Give the ref from a [muntin: ...] marker, the number "
+    "of a message in the digest, or only a query to search all that was left out.",
+    {
+        "type": "object",
+        "properties": {
+            "ref": {"type": "string"},
+            "message": {"type": "integer"},
+            "query": {"type": "string", "description": "Return only the passages about this."},
+            "first_line": {"type": "integer"},
+            "last_line": {"type": "integer"},
+        },
+    },
+)
+FIND_TOOLS = Tool(
+    "find_tools",
+    "Only some tools are listed. Describe what you need to do, and matching tools become callable.",
+    {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
+)
+
+
+def tools_for(call: Call, names: tuple[str, ...] | None) -> list[Tool]:
+    """The definitions to send for a choice among the caller's tools, with those that Muntin serves."""
+    chosen = None if names is None else set(names)
+    tools = [tool for tool in call.head.envelope.tools if chosen is None or tool.name in chosen or not tool.selectable]
+    if "recall" in call.policy.serve:
+        tools.append(RECALL)
+    if "find_tools" in call.policy.serve and names is not None:
+        tools.append(FIND_TOOLS)
+    return tools
+
+
+def choose_tools(call: Call, wanted: Collection[str] = ()) -> tuple[str, ...] | None:
+    """A new choice, or None if all the tools are within their share."""
+    share = int(call.room * (call.policy.tool_share or DEFAULT_SHARE))
+    catalogue = call.head.catalogue
+    if call.head.tool_tokens(catalogue.tools) <= share:
+        return None
+    use: defaultdict[str, float] = defaultdict(float)
+    calls = [made for entry in call.history[-_RECENT:] for made in entry.message.calls]
+    for age, made in enumerate(reversed(calls)):
+        use[made.name] += 2 / (1 + age / 10)
+    keep = {*wanted, *_demanded(call), *(made.name for made in calls[-1:])}
+    own = call.head.tool_tokens(tools_for(call, ())[len([t for t in catalogue.tools if not t.selectable]) :])
+    room = share - (own or call.sizer.tool_list())
+    chosen = catalogue.choose(call.task, room, keep=keep, use=use) or [min(catalogue.tools, key=catalogue.size)]
+    return None if len(chosen) == len(catalogue.tools) else tuple(tool.name for tool in chosen)
+
+
+def revise_tools(call: Call, before: View) -> tuple[str, ...] | None:
+    """The previous choice, unless this call needs a tool that it lacks."""
+    if before.tools is None:
+        return choose_tools(call) if call.policy.tool_share else None
+    if call.budget > before.budget > 0 and choose_tools(call) is None:
+        return None
+    catalogue = call.head.catalogue
+    wanted = _demanded(call) | _found(call, before.length)
+    if call.task_index is not None and call.task_index >= before.length:
+        wanted |= _clearly_better(call, set(before.tools))
+    defined = {tool.name for tool in catalogue.tools}
+    if wanted & defined <= set(before.tools) and defined.intersection(before.tools):
+        return before.tools
+    return choose_tools(call, wanted)
+
+
+def _demanded(call: Call) -> set[str]:
+    pinned = {name for name, policy in call.policy.tools.items() if policy.pinned}
+    return {*pinned, *call.head.envelope.named_tools, *(call.allowed_tools or ())}
+
+
+def _found(call: Call, start: int) -> set[str]:
+    """The tools that `find_tools` has just told the model about."""
+    if "find_tools" not in call.policy.serve:
+        return set()
+    searches = [made for entry in call.history[start:] for made in entry.message.calls if made.name == FIND_TOOLS.name]
+    queries = [str(parse_arguments(made).get("query", "")) for made in searches[-3:]]
+    return {tool.name for query in queries for tool in call.head.catalogue.best(query, FOUND_TOOLS)}
+
+
+def _clearly_better(call: Call, present: set[str]) -> set[str]:
+    """Missing tools that the new message names, or that match it far better than any tool present."""
+    catalogue = call.head.catalogue
+    scored = list(zip(catalogue.relevance(call.task, neighbours=0), catalogue.tools, strict=True))
+    at_hand = max((score for score, tool in scored if tool.name in present), default=0.0)
+    best, tool = max(scored, key=lambda pair: pair[0], default=(0.0, RECALL))
+    named = {t.name for _, t in scored if not t.name.isalpha() and t.name in call.task}
+    return named | ({tool.name} if best > _MUCH_BETTER * at_hand else set())

@@ -1,0 +1,118 @@
+"""The window: which messages are sent, and in what form."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from muntin.core.data import Json, loads, strings
+from muntin.core.history import Entry
+from muntin.core.messages import Media, Message, Part, ToolCall, ToolResult
+from muntin.core.recipes import Recipe
+from muntin.tokens.sizer import Sizer
+
+_WORTH_A_POINTER = 80
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """One message as it is sent."""
+
+    recipe: Recipe
+    entry: Entry | None
+    message: Message
+    sizes: tuple[int, ...]
+    tokens: int
+
+    @classmethod
+    def of(cls, recipe: Recipe, history: Sequence[Entry], sizer: Sizer) -> "Slot":
+        entry = None if recipe.source is None else history[recipe.source]
+        if entry and recipe.pieces is None:
+            return cls(recipe, entry, entry.message, entry.sizes, entry.tokens)
+        message = recipe.make(entry and entry.message)
+        sizes = tuple(map(sizer.part, message.parts))
+        return cls(recipe, entry, message, sizes, sizer.framing(message) + sum(sizes))
+
+    @cached_property
+    def text(self) -> str:
+        """All that the model reads in it."""
+        return "\n".join(map(readable, self.message.parts))
+
+    @cached_property
+    def large_results(self) -> dict[str, tuple[int, int]]:
+        """The results that it shows whole and that are worth pointing at: their text, then their message and part."""
+        if self.entry is None or self.recipe.source is None:
+            return {}
+        parts = self.entry.message.parts
+        return {
+            part.text: (self.recipe.source, piece.part)
+            for piece in self.recipe.spelled_out(self.entry.message)
+            if piece.part is not None and piece.change in ("", "minified")
+            if isinstance(part := parts[piece.part], ToolResult) and not part.attachments
+            if self.entry.sizes[piece.part] > _WORTH_A_POINTER
+        }
+
+
+def readable(part: Part) -> str:
+    if isinstance(part, ToolCall):
+        return "\n".join(strings(parse_arguments(part)))
+    return "" if isinstance(part, Media) else part.text
+
+
+def parse_arguments(call: ToolCall) -> dict[str, Json]:
+    """A call's arguments by name. Those that are not a JSON object count as one text."""
+    try:
+        arguments = loads(call.arguments)
+        strings(arguments)  # Refuses nesting that is too deep to walk.
+    except (ValueError, TypeError, RecursionError):
+        arguments = None
+    return arguments if isinstance(arguments, dict) else {"input": call.arguments}
+
+
+def total(slots: Iterable[Slot]) -> int:
+    return sum([slot.tokens for slot in slots])
+
+
+def shared_prefix(before: Sequence[Slot], after: Sequence[Slot]) -> int:
+    pairs = enumerate(zip(before, after, strict=False))
+    return next((n for n, (a, b) in pairs if a is not b and a.recipe != b.recipe), min(len(before), len(after)))
+
+
+@dataclass(frozen=True)
+class View:
+    length: int = 0  # How many messages of the history it covers.
+    slots: tuple[Slot, ...] = ()
+    tools: tuple[str, ...] | None = None  # The caller's tools that are sent; None for all.
+    binding: str = ""  # Of its head.
+    tool_choice: str = ""
+    budget: int = 0  # The budget that last forced something out; 0 while nothing has been.
+    # What is derived from the messages that have left. The views between two compactions share it.
+    memo: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def evicted(self) -> list[int]:
+        if "evicted" not in self.memo:
+            sent = {slot.recipe.source for slot in self.slots}
+            self.memo["evicted"] = [n for n in range(self.length) if n not in sent]
+        evicted: list[int] = self.memo["evicted"]
+        return evicted
+
+    def to_data(self, inherited: int) -> Json:
+        """This view as a change to one whose first `inherited` slots it shares."""
+        return {
+            "inherited": inherited,
+            "recipes": [slot.recipe for slot in self.slots[inherited:]],
+            "tools": self.tools,
+            "binding": self.binding,
+            "tool_choice": self.tool_choice,
+            "budget": self.budget,
+        }
+
+    @classmethod
+    def from_data(cls, changes: Sequence[Json], length: int, history: Sequence[Entry], sizer: Sizer) -> "View":
+        recipes: list[Json] = []
+        for change in changes:
+            recipes[change["inherited"] :] = change["recipes"]
+        slots = tuple(Slot.of(Recipe.from_data(recipe), history, sizer) for recipe in recipes)
+        last = changes[-1]
+        tools = None if last["tools"] is None else tuple(last["tools"])
+        return cls(length, slots, tools, last["binding"], last["tool_choice"], last["budget"])
