@@ -1,0 +1,6 @@
+"""The front door: wires the parts together, and does the I/O of a fit."""
+
+from muntin.engine.engine import Engine, fit
+from muntin.engine.fitted import Fitted
+
+__all__ = ["Engine", "Fitted", "fit"]

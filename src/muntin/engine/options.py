@@ -1,0 +1,72 @@
+"""Checks the arguments of a fit."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from muntin.core.errors import InputError
+from muntin.core.history import Entry
+from muntin.core.policy import Policy
+from muntin.window.head import Head
+
+_DEFAULT_REPLY = 8192
+
+
+def name_or_blank(value: object, what: str) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, str) or not value or not value.isprintable() or len(value) > 512:
+        raise InputError(f"{what} must be printable text of 1 to 512 characters, not {value!r:.60}")
+    return value
+
+
+def checked_policy(policy: object) -> Policy:
+    if not isinstance(policy, Policy):
+        raise InputError(f"policy must be a Policy, not {type(policy).__name__}")
+    return policy
+
+
+def checked_budget(budget: object) -> int:
+    if isinstance(budget, bool) or not isinstance(budget, int) or not 0 <= budget <= 10**15:
+        raise InputError(f"budget must be a whole number of tokens, not {budget!r:.40}")
+    return budget
+
+
+def default_budget(head: Head, policy: Policy) -> int:
+    """The model's window, less the room for its reply."""
+    profile, model = head.sizer.profile, head.envelope.model
+    if profile.window is None:
+        cause = f"the window of model {model!r} is unknown" if model else "the request names no model"
+        raise InputError(f"{cause}; give a budget, or set the window in Policy.models")
+    reply = head.envelope.reply_tokens or policy.reply_reserve or min(_DEFAULT_REPLY, profile.window // 4)
+    reply = max(reply, policy.reply_reserve or 0, profile.reply_floor)
+    if reply >= profile.window:
+        raise InputError(f"{reply:,} tokens for the reply leave no room in a window of {profile.window:,}")
+    return profile.window - reply
+
+
+def pinned_indices(
+    pin: Callable[[Any], object] | None, policy: Policy, given: Sequence[object], history: Sequence[Entry]
+) -> frozenset[int]:
+    if pin is not None and not callable(pin):
+        raise InputError(f"pin must be a function of one message, not {type(pin).__name__}")
+    pinned = {n for n, message in enumerate(given) if pin(message)} if pin else set()
+    for pattern in map(re.compile, policy.pin):
+        # Only people and the model can pin: a tool's output could otherwise pin itself.
+        pinned.update(n for n, entry in enumerate(history) if pattern.search(entry.message.text))
+    return frozenset(pinned)
+
+
+def allowed_names(allow_tools: Iterable[str] | None, head: Head, policy: Policy) -> tuple[str, ...] | None:
+    defined = {tool.name for tool in head.envelope.tools}
+    if taken := defined.intersection(policy.serve):
+        raise InputError(f"Policy.serve offers {min(taken)!r}, but the request already has a tool of that name")
+    if allow_tools is None:
+        return None
+    if isinstance(allow_tools, str) or not isinstance(allow_tools, Iterable):
+        raise InputError(f"allow_tools must be a list of names, not {allow_tools!r:.60}")
+    names = list(allow_tools)
+    for name in names:
+        if not isinstance(name, str) or (name not in defined and name not in policy.serve):
+            raise InputError(f"allow_tools names {name!r:.70}, which is not among the request's tools")
+    return tuple(sorted(set(names)))

@@ -1,0 +1,81 @@
+"""Finds what was last sent for a history, and records what is sent now."""
+
+from dataclasses import dataclass, field, replace
+
+from muntin.core.data import fingerprint
+from muntin.core.history import Owner
+from muntin.engine.transcripts import Transcript
+from muntin.store.log import Log, NewView, ViewKey
+from muntin.window.thinking import has_signed_thinking
+from muntin.window.view import Slot, View, shared_prefix
+
+
+@dataclass(frozen=True)
+class Resumed:
+    id: str = ""
+    head: str = ""
+    view: View = field(default_factory=View)
+
+
+def resume(log: Log, owner: Owner, scope: str, transcript: Transcript) -> Resumed:
+    """The view of the longest prefix of a history that has one."""
+    history = transcript.entries
+    end = len(history)
+    while keys := log.views_within(owner, scope, history, end):
+        # Two agents can open with the same message under different system prompts.
+        key = next((key for key in keys if key.head == transcript.head.id), keys[0])
+        view = _view(log, owner, key, transcript)
+        if view and not _answered_since(view, transcript):
+            return Resumed(key.id, key.head, view)
+        end = key.length - 1
+    return Resumed()
+
+
+def _view(log: Log, owner: Owner, key: ViewKey, transcript: Transcript) -> View | None:
+    history, sizer = transcript.entries, transcript.head.sizer
+    if key.id != transcript.view_id:
+        changes = log.view_bodies(owner, key.id)
+        return View.from_data(changes, key.length, history, sizer) if changes else None
+    view = transcript.view
+    moved_marks = [s for s in view.slots if s.recipe.source is not None and s.entry is not history[s.recipe.source]]
+    if not moved_marks:
+        return view
+    slots = (Slot.of(slot.recipe, history, sizer) if slot in moved_marks else slot for slot in view.slots)
+    return replace(view, slots=tuple(slots))
+
+
+def _answered_since(view: View, transcript: Transcript) -> bool:
+    """Whether the view stood in for a result that the history now has."""
+    history = transcript.entries
+    if view.length == len(history) or history[view.length].message.role not in ("tool", "assistant"):
+        return False
+    last = next((slot for slot in reversed(view.slots) if slot.message.role != "user"), None)
+    stood_in = last is not None and any(piece.change == "unanswered" for piece in last.recipe.pieces or ())
+    split_reply = history[view.length - 1].message.role == "assistant"
+    return stood_in and (history[view.length].message.role == "tool" or split_reply)
+
+
+def history_rewritten(log: Log, owner: Owner, transcript: Transcript, known: int) -> bool:
+    """Whether reasoning that we have seen before now follows other messages than it did."""
+    if not transcript.head.sizer.profile.binds_thinking:
+        return False
+    unseen = transcript.entries[known + 1 :]
+    first = next((entry for entry in unseen if has_signed_thinking(entry.message)), None)
+    return first is not None and log.seen_only_elsewhere(owner, first)
+
+
+def record(log: Log, owner: Owner, scope: str, format: str, transcript: Transcript, before: Resumed, view: View) -> str:
+    """Store a view, as a change to the one before it where possible, and return its id."""
+    head, history = transcript.head, transcript.entries
+    shared = shared_prefix(before.view.slots, view.slots)
+    unchanged = shared == len(view.slots) == len(before.view.slots) and view.length == before.view.length
+    if unchanged and before.head == head.id and view.to_data(shared) == before.view.to_data(shared):
+        return before.id
+    # A compaction starts afresh, so that restoring a view never reads more than one window's worth.
+    parent = before.id if shared and shared >= len(before.view.slots) - 1 else None
+    body = view.to_data(shared if parent else 0)
+    new = NewView(fingerprint([scope, history[-1].id, head.id, parent, body]), parent, scope, head.id, body)
+    summary = None if before.head == head.id else head.summary
+    if log.record(owner, format, history, before.view.length, new, summary):
+        return new.id
+    return record(log, owner, scope, format, transcript, Resumed(), view)

@@ -1,0 +1,136 @@
+"""Reads a caller's history, working only on what is new since an earlier call."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+
+from muntin.core.data import Json, fingerprint, plain
+from muntin.core.errors import InputError
+from muntin.core.history import Entry, Owner
+from muntin.core.policy import Policy
+from muntin.formats import Format
+from muntin.formats.base import Split
+from muntin.tokens.sizer import Sizer
+from muntin.window.head import Head
+from muntin.window.view import View
+
+MAX_MESSAGES = 100_000
+_CACHED_TOKENS = 8_000_000
+_OVERHEAD = 2_000  # What even a short transcript counts as.
+_ALIKE = 32  # Transcripts kept that open with the same message.
+
+
+@dataclass(frozen=True, eq=False)
+class Transcript:
+    """A decoded request. `items` are private copies of its messages, to compare the next request with."""
+
+    key: Hashable
+    head: Head
+    outer: Json
+    entries: list[Entry]
+    items: list[Json]
+    tokens: int
+    view_id: str = ""
+    view: View = field(default_factory=View)
+
+
+class Transcripts:
+    """The most recently used transcripts. This is only a cache: the store decides what is resumed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._by_opening: OrderedDict[Hashable, list[Transcript]] = OrderedDict()
+        self._tokens = 0
+
+    def read(
+        self, split: Split, format: Format, owner: Owner, scope: str, policy: Policy
+    ) -> tuple[Transcript, Transcript | None]:
+        """A request's transcript, and the cached one that it grew from."""
+        history = split.history
+        if len(history) > MAX_MESSAGES:
+            raise InputError(f"{format.field} has {len(history):,} messages; the limit is {MAX_MESSAGES:,}")
+        first = plain(history[0], f"{format.field}[{split.offset}]") if history else None
+        if history:
+            format.decode(first, f"{format.field}[{split.offset}]")
+        key = (owner, scope, split.offset, first and fingerprint(format.canonical(first)))
+        with self._lock:
+            alike = list(self._by_opening.get(key, ()))
+        base, same = _closest(alike, history)
+
+        if base and base.outer == split.outer:
+            head, outer = base.head, base.outer
+        else:
+            outer = {name: plain(value, name) for name, value in split.outer.items()}
+            envelope = format.envelope(outer)
+            head = Head(envelope, Sizer.of(envelope.model, policy))
+        if base is None or base.head.sizer != head.sizer:
+            base, same = None, 0
+        entries, items = (base.entries[:same], base.items[:same]) if base else ([], [])
+        for n in range(same, len(history)):
+            known = base.entries[n] if base and n < len(base.entries) else None
+            parent = entries[-1].id if n else fingerprint([*owner, format.name])
+            if known and base and n and base.entries[n - 1].id != parent:
+                known = None
+            entries.append(_entry(history[n], split.offset + n, parent, known, format, head.sizer))
+            items.append(entries[-1].message.wire)
+        tokens = sum([entry.tokens for entry in entries])
+        view_id, view = (base.view_id, base.view) if base else ("", View())
+        return Transcript(key, head, outer, entries, items, tokens, view_id, view), base
+
+    def keep(self, transcript: Transcript, base: Transcript | None) -> None:
+        count = len(base.entries) if base else 0
+        outgrown = (
+            base and 0 < count <= len(transcript.entries) and transcript.entries[count - 1].id == base.entries[-1].id
+        )
+        with self._lock:
+            before = self._by_opening.pop(transcript.key, [])
+            alike = [transcript, *(other for other in before if not (outgrown and other is base))][:_ALIKE]
+            self._by_opening[transcript.key] = alike
+            self._tokens += _weight(alike) - _weight(before)
+            while self._tokens > _CACHED_TOKENS and len(self._by_opening) > 1:
+                self._tokens -= _weight(self._by_opening.popitem(last=False)[1])
+            while self._tokens > _CACHED_TOKENS and len(alike) > 1:
+                self._tokens -= _weight([alike.pop()])
+
+    def clear(self) -> None:
+        with self._lock:
+            self._by_opening.clear()
+            self._tokens = 0
+
+
+def _weight(transcripts: Sequence[Transcript]) -> int:
+    return sum(transcript.tokens + transcript.head.system_tokens + _OVERHEAD for transcript in transcripts)
+
+
+def _closest(alike: Sequence[Transcript], history: list[object]) -> tuple[Transcript | None, int]:
+    """The transcript that shares the most leading messages with a history, and how many."""
+    best, most = None, -1
+    for other in alike:
+        if len(other.items) <= most:
+            continue
+        if other.items == history[: len(other.items)]:
+            same = len(other.items)
+        else:
+            pairs = enumerate(zip(other.items, history, strict=False))
+            same = next((n for n, (ours, theirs) in pairs if ours != theirs), len(history))
+        if same > most:
+            best, most = other, same
+    return best, max(most, 0)
+
+
+def _entry(given: object, number: int, parent: str, known: Entry | None, format: Format, sizer: Sizer) -> Entry:
+    """`known` is the entry that followed the same messages before."""
+    if known and known.message.wire == given:
+        return known
+    place = f"{format.field}[{number}]"
+    item = plain(given, place)
+    if known and known.message.wire == item:
+        return known
+    message = format.decode(item, place)
+    content_hash = fingerprint(format.canonical(item))
+    if known and known.content_hash == content_hash:  # Only its cache marks have moved.
+        return replace(known, message=message)
+    sizes = tuple(map(sizer.part, message.parts))
+    entry_id = fingerprint(parent + content_hash)[:16]
+    return Entry(entry_id, content_hash, number, message, sizes, sizer.framing(message) + sum(sizes))
