@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from muntin.reducers.focus import Query
 from muntin.reducers.kinds import prose, recognise
@@ -19,20 +20,26 @@ def notice(ref: str, *remarks: str) -> str:
     return f"[muntin: {', '.join(filter(None, remarks)) or 'shortened'}; ref {ref}]"
 
 
+class Grain(NamedTuple):
+    """How finely a text is divided, in characters."""
+
+    whole: int  # A line or a record up to this long is never cut.
+    piece: int  # The longest piece of one that is.
+
+
 class Excerpt:
-    """A text as passages: its lines that are not blank, and the sentences of those longer than `longest`."""
+    """A text as passages: its lines that are not blank, and the sentences of those that are too long."""
 
     gap = "[lines 1000-2000 left out]\n"
 
-    def __init__(self, text: str, query: Query, longest: int, *, markup_removed: bool = False) -> None:
+    def __init__(self, text: str, query: Query, grain: Grain, *, markup_removed: bool = False) -> None:
         self._text = text
         self._markup_removed = markup_removed
         lines = text.split("\n")
         self._starts = [0, *accumulate(len(line) + 1 for line in lines)]
         rows = [row for row, line in enumerate(lines) if line and not line.isspace()]
         kind = prose if markup_removed else recognise([lines[row] for row in rows])
-        if kind is prose:
-            longest = prose.LONGEST_LINE
+        longest = prose.LONGEST_LINE if kind is prose else grain.whole
 
         self.passages: list[str] = []
         self._rows: list[int] = []
@@ -43,7 +50,7 @@ class Excerpt:
                 self.passages.append(line)
                 self._rows.append(row)
                 continue
-            for start, end in sentences(line):
+            for start, end in sentences(line, grain.piece):
                 self._pieces[len(self.passages)] = Span(self._starts[row] + start, self._starts[row] + end)
                 self.passages.append(line[start:end])
                 self._rows.append(row)

@@ -8,7 +8,7 @@ _FEWEST = 4  # Records.
 _DEEPEST = 4
 
 
-def factored(text: str, document: Document, ref: str) -> str | None:
+def factored(text: str, document: Document, ref: str, remark: str) -> str | None:
     """Every value, with each array of like objects as columns and rows; None if there is no such array."""
     if len(document.values) > 1:
         return None
@@ -16,7 +16,7 @@ def factored(text: str, document: Document, ref: str) -> str | None:
     body = _factor(text, root, 0)
     if body == minify(text[root.start : root.end]):
         return None
-    marker = notice(ref, "complete, with arrays of objects shown as columns and rows")
+    marker = notice(ref, remark, "all records are here, and arrays of objects are shown as columns and rows")
     return document.before + signed(body, marker) + document.after
 
 

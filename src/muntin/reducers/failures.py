@@ -33,13 +33,13 @@ _FAILED_TEST = re.compile(
 _DIAGNOSTIC = re.compile(
     r"[^\s:(]+(?::\d+(?::\d+)?|\(\d+,\d+\))(?::| -) (?:fatal )?error\b(?: \w+|\[\w+\])?: |error\[E\d+\]: "
     r"|(?:panic|fatal): \S|thread '.*' panicked at |Exception in thread |Segmentation fault|make(?:\[\d+\])?: \*\*\* "
-    r"|npm (?:ERR!|error) |(?:[\w./-]+: ){1,2}[^:]*(?:: )?"
+    r"|npm (?:ERR!|error) |[\w./-]+: (?:.*: )?"
     r"(?:command not found|No such file or directory|Permission denied|syntax error.*)$"
 )
 _COMPLAINT = re.compile(r"(?:<(?:tool_use_)?error>\s*\S|(?:Error|ERROR|error|FATAL|Fatal error|E[A-Z]{4,11}): \S+ \S)")
 _OPENING = re.compile(
-    r"(?:Error|Failed to|Could not|Cannot|Unable to) [a-z]|(?:File|Path) not found|Command (?:timed out|failed|aborted)"
-    r"|HTTP/[\d.]+ [45]\d\d"
+    r"Error [a-z][^:]*: |(?:Failed to|Could not|Cannot|Unable to) [a-z]|(?:File|Path) not found"
+    r"|Command (?:timed out|failed|aborted)|HTTP/[\d.]+ [45]\d\d"
 )
 _TAG = re.compile(r"</?\w+>")
 

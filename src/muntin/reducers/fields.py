@@ -17,24 +17,27 @@ _DEEPEST = 16
 
 def keep_fields(text: str, fields: Sequence[str], ref: str) -> str:
     """JSON or a table with only these fields, and a marker. Text that has none of them, or no others, is unchanged."""
-    kept = project(text, fields)
-    if kept is None:
+    if not fields or unmarked(text, ref) != text:
         return text
     marker = notice(ref, SUMMARY)
-    document = find_document(kept)
+    document = find_document(text)
     if document is None:
-        return f"{marker}\n{kept}"
-    body = kept[document.values[0].start : document.values[-1].end]
+        table = _project_table(text, fields)
+        return text if table is None else f"{marker}\n{table}"
+    body = _project_json(text, document, fields)
+    if body is None:
+        return text
     body = f"{quote(marker)}\n{body}" if len(document.values) > 1 else signed(body, marker)
     return document.before + body + document.after
 
 
-def project(text: str, fields: Sequence[str]) -> str | None:
-    """The text with only these fields, or None if that changes nothing. Rows and JSON Lines keep their line numbers."""
-    if not fields:
-        return None
-    document = find_document(text)
-    return _project_json(text, document, fields) if document else _project_table(text, fields)
+def unmarked(text: str, ref: str) -> str:
+    """What `keep_fields` gave, without its marker. Rows and JSON Lines then have their original line numbers."""
+    marker = notice(ref, SUMMARY)
+    for form in (f'"muntin":{quote(marker)},', f"{quote(marker)},", f"{quote(marker)}\n", f"{marker}\n"):
+        if form in text:
+            return text.replace(form, "", 1)
+    return text
 
 
 def _project_json(text: str, document: Document, fields: Sequence[str]) -> str | None:
@@ -44,11 +47,11 @@ def _project_json(text: str, document: Document, fields: Sequence[str]) -> str |
     kept = [chosen or spelt for chosen, spelt in zip(picked, whole, strict=True)]
     if kept == whole:
         return None
-    out, done = [], 0
+    out, done = [], document.values[0].start
     for value, chosen in zip(document.values, kept, strict=True):
         out += [text[done : value.start], chosen]
         done = value.end
-    return "".join(out) + text[done:]
+    return "".join(out)
 
 
 def _pick(text: str, value: Value, paths: list[tuple[str, ...]], depth: int) -> str | None:

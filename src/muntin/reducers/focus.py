@@ -58,6 +58,7 @@ def relevance(passages: Sequence[str], survey: Survey, query: Query, *, telling:
         shared = np.zeros(len(passages))
         np.maximum.at(shared, list(chain.from_iterable(runs)), np.repeat(scores, list(map(len, runs))))
         scores = shared
+    scores = scores * survey.discount
     return scores / scores.max() if scores.any() else scores
 
 

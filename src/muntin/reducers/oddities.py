@@ -45,7 +45,7 @@ def _outlying(column: Sequence[str]) -> Ranks:
     sample = np.array([_number(cell) for cell in column[:: len(column) // 50 + 1]])
     if np.isnan(sample).mean() > 0.1:
         return np.zeros(len(column))
-    numbers = np.fromiter(map(_number, column), np.float64, len(column))
+    numbers = np.fromiter(map(_number, column), np.float64, len(column)).clip(-1e150, 1e150)
     low, high = np.nanpercentile(numbers, [10, 90])
     distance = np.maximum(low - numbers, numbers - high) / max(high - low, 1e-9)
     return np.where(np.isnan(numbers), 0.4, np.where(distance > 3, 1 - 2 / np.maximum(distance, 3), 0))
@@ -53,6 +53,6 @@ def _outlying(column: Sequence[str]) -> Ranks:
 
 def _number(cell: str) -> float:
     try:
-        return max(-1e150, min(1e150, float(cell.strip(_UNITS))))
+        return float(cell.strip(_UNITS))
     except ValueError:
         return np.nan

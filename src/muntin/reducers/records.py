@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from muntin.core.data import Json
-from muntin.reducers.excerpts import Excerpt, notice
+from muntin.reducers.excerpts import Excerpt, Grain, notice
 from muntin.reducers.failures import alarms
 from muntin.reducers.focus import Query
 from muntin.reducers.oddities import oddities
@@ -43,19 +43,19 @@ def signed(body: str, marker: str) -> str:
 
 
 class Records:
-    """A JSON document as passages: its values up to `longest` characters, and the lines of longer strings."""
+    """A JSON document as passages: the largest values that the grain keeps whole, and the lines of long strings."""
 
     gap = '"[1,000 items left out]",'
 
-    def __init__(self, text: str, document: Document, query: Query, longest: int) -> None:
-        self._text, self._document, self._query, self._longest = text, document, query, longest
+    def __init__(self, text: str, document: Document, query: Query, grain: Grain) -> None:
+        self._text, self._document, self._query, self._grain = text, document, query, grain
         self.passages: list[str] = []
         self._whole: dict[int, Value] = {}  # The passages that are values, rather than lines of a string.
         self._nodes: list[_Node] = []
         self._lines = len(document.values) > 1
         self._root = self._gather(document.values, 0) if self._lines else self._open(document.values[0], 0)
 
-        self.survey = Survey(len(self.passages), neighbours=0.3, parent=0.3)
+        self.survey = Survey(len(self.passages), neighbours=0.5, parent=0.2)
         self.survey.parents = np.arange(len(self.passages))
         self.survey.errors = alarms(self.passages, loose=True)
         for node in self._nodes:  # Outer nodes come first, so that inner ones refine what they say.
@@ -71,7 +71,7 @@ class Records:
         return f"{value.key}:{self._spelt(value)}" if value else quote(self.passages[passage])
 
     def render(self, chosen: Sequence[int], ref: str, remark: str) -> str:
-        marker = notice(ref, remark, "gaps are marked in place" if len(chosen) < len(self.passages) else "complete")
+        marker = notice(ref, remark, "gaps are marked in place" if len(chosen) < len(self.passages) else "")
         if self._lines:
             body = "\n".join([quote(marker), *self._members(self._root, chosen)])
         else:
@@ -81,7 +81,7 @@ class Records:
     def _open(self, value: Value, depth: int) -> _Node:
         if not isinstance(value.data, str):
             return self._gather(members(self._text, value), depth)
-        excerpt = Excerpt(value.data, self._query, self._longest)
+        excerpt = Excerpt(value.data, self._query, self._grain)
         self._nodes.append(node := _Node(len(self.passages), excerpt=excerpt))
         self.passages += excerpt.passages
         return node
@@ -91,7 +91,7 @@ class Records:
         for place, value in enumerate(values):
             node.starts.append(len(self.passages))
             spelt = self._text[value.start : value.end]
-            large = len(spelt) > self._longest and len(spelt) - spelt.count("  ") * 2 > self._longest
+            large = len(spelt) - 2 * spelt.count("  ") > self._grain.whole  # Indentation will not be shown.
             if large and depth < _DEEPEST and isinstance(value.data, dict | list | str):
                 node.opened[place] = self._open(value, depth + 1)
                 continue

@@ -8,7 +8,7 @@ import numpy as np
 
 from muntin.core.policy import ToolPolicy
 from muntin.reducers import fields
-from muntin.reducers.excerpts import Excerpt
+from muntin.reducers.excerpts import Excerpt, Grain
 from muntin.reducers.factoring import factored
 from muntin.reducers.focus import Focus, Query, relevance
 from muntin.reducers.kinds import html
@@ -31,23 +31,20 @@ def reduce(text: str, cap: int, count: Count, *, focus: Focus, policy: ToolPolic
     """The text within `cap` tokens: unchanged if it fits, else what matters most, with a marker that names `ref`."""
     if _fits(text, cap, count):
         return text
-    text = strip_escapes(text)
-    projected = fields.project(text, policy.fields)
-    whole = lossless(text) if projected is None else fields.keep_fields(text, policy.fields, ref)
-    if _fits(whole, cap, count):
-        return whole
-    text = projected or text
+    selected = fields.keep_fields(strip_escapes(text), policy.fields, ref)
+    text = fields.unmarked(selected, ref)
+    remark = "" if text == selected else fields.SUMMARY
     document = find_document(text)
-    remark = "" if projected is None else fields.SUMMARY
-    if document and not remark and _fits(whole, 4 * cap, count):
-        complete = factored(text, document, ref)
-        if complete and _fits(complete, cap, count):
-            return complete
+    if count("".join(text[: 64 * cap].split())) <= 8 * cap:  # Otherwise no saving can be enough.
+        if _fits(tight := lossless(selected), cap, count):
+            return tight
+        if document and (table := factored(text, document, ref, remark)) and _fits(table, cap, count):
+            return table
 
     query = focus.query()
     # Whoever opens a page as a file is working on its markup.
     as_source = _PAGE_FILE.search(focus.arguments) is not None and "://" not in focus.arguments
-    view = _view(text, document, query, cap, as_source=as_source)
+    view = _view(text, document, query, _grain(text, cap, count), as_source=as_source)
     survey = view.survey
     scores = relevance(view.passages, survey, query, telling=True)
     protected = np.zeros(len(scores))
@@ -72,7 +69,7 @@ def search(text: str, query: str, cap: int, count: Count, *, ref: str) -> str:
     """Only the passages that concern the query, within `cap` tokens. The gap markers give their line numbers."""
     text = strip_escapes(text)
     weights = Focus(task=query).query()
-    view = _view(text, find_document(text), weights, cap, as_source="<" in query)
+    view = _view(text, find_document(text), weights, _grain(text, cap, count), as_source="<" in query)
     scores = relevance(view.passages, view.survey, weights, telling=False) + view.survey.named
     if phrase := query.strip().lower():
         scores += containing([passage.lower() for passage in view.passages], phrase)
@@ -87,13 +84,19 @@ def _fits(text: str, cap: int, count: Count) -> bool:
     return (len(opening) == len(text) or count(opening) <= 2 * cap) and count(text) <= cap
 
 
-def _view(text: str, document: Document | None, query: Query, cap: int, *, as_source: bool) -> Excerpt | Records:
-    longest = min(max(cap, 300), 2_000)  # In characters, so that one record takes a quarter of the cap or so.
+def _grain(text: str, cap: int, count: Count) -> Grain:
+    sample = text[len(text) // 2 :][:2_000]
+    width = len(sample) / max(1, count(sample))  # Characters in a token.
+    whole, piece = width * cap / 3, width * (cap - MIN_CAP) * 2 / 3
+    return Grain(int(np.clip(whole, 300, 2_000)), int(np.clip(piece, 40, 600)))
+
+
+def _view(text: str, document: Document | None, query: Query, grain: Grain, *, as_source: bool) -> Excerpt | Records:
     if document:
-        return Records(text, document, query, longest)
+        return Records(text, document, query, grain)
     if html.is_page(text) and not as_source and (visible := html.visible_text(text)).strip():
-        return Excerpt(visible, query, longest, markup_removed=True)
-    return Excerpt(text, query, longest)
+        return Excerpt(visible, query, grain, markup_removed=True)
+    return Excerpt(text, query, grain)
 
 
 def _interleave(passages: Sequence[str], *rankings: tuple[Ranks, float]) -> Ranks:

@@ -25,6 +25,7 @@ class Survey:
         self.filler: Ranks = 1 / (1 + np.minimum(place, 2 * place[::-1] + 0.5))  # From both ends, the start faster.
 
         self.neighbours, self.parent = neighbours, parent  # How much relevance is borrowed; see `Index.scores`.
+        self.discount: Ranks = np.ones(size)  # What each passage's relevance is multiplied by.
         self.parents: Indices = np.zeros(size, np.int64)
         self.leads: Indices = np.full(size, -1)  # A passage that must be shown with this one, such as its heading.
         self.sentences: list[range] = []  # Runs of passages that score as one. Two runs may share a passage.
@@ -42,8 +43,9 @@ class Survey:
         part = slice(start, start + len(inner.leads))
         self.named[part], self.errors[part], self.rare[part] = inner.named, inner.errors, inner.rare
         self.outline[part] = np.maximum(inner.outline, inner.frame) / 2
-        self.filler[part] = inner.filler * self.filler[start]
+        self.filler[part] = inner.filler * self.filler[part].max(initial=0)
         self.parents[part] = start + np.unique(inner.parents, return_inverse=True)[1]
+        self.discount[part] = inner.discount
         self.sentences += [range(start + run.start, start + run.stop) for run in inner.sentences]
         self.leads[part] = np.where(inner.leads < 0, self.leads[part], start + inner.leads)
 

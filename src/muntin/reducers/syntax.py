@@ -55,7 +55,7 @@ def find_document(text: str) -> Document | None:
         values = list(_records(text, start))
         end = values[-1].end if values else start
         if len(text[end:].strip()) <= _WRAPPER and end - start > len(text.strip()) / 2:
-            return Document(text[:start].removeprefix("\ufeff").lstrip(), values, text[end:].rstrip())
+            return Document(text[:start].removeprefix("\ufeff"), values, text[end:].rstrip())
         if end > _WRAPPER:
             break
     return None

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain, count
-from math import log
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from muntin.text.words import terms
@@ -15,8 +15,19 @@ Scores: TypeAlias = NDArray[np.float64]
 
 _K1 = 1.2
 _B = 0.8
-_REACH = 3  # Passages on each side that lend score.
-_FADE = 0.6  # What each further step leaves of the loan.
+_REACH = 8  # Passages on each side that lend score.
+_WINDOW = np.arange(2 * _REACH + 1)
+_FADING = 0.7 ** np.abs(_WINDOW - _REACH)
+_CELLS = 100_000  # Terms are scored together, in tables of terms by passages of about this size.
+
+
+class _Hits(NamedTuple):
+    """One entry for each passage that has a term. `terms` are positions in the batch."""
+
+    terms: NDArray[np.int64]
+    passages: NDArray[np.int64]
+    counts: NDArray[np.int64]
+    strengths: Scores
 
 
 class Index:
@@ -33,49 +44,67 @@ class Index:
         pairs, self._counts = np.unique(numbers * size + np.repeat(np.arange(size), lengths), return_counts=True)
         self._starts = np.searchsorted(pairs, np.arange(len(numbering) + 1) * size)
         self._passages = pairs % max(size, 1)
-        self._weights = _saturate(self._counts, _damping(lengths)[self._passages])
+        self._strengths = _saturate(self._counts, _damping(lengths)[self._passages])
 
         self._parents = np.zeros(size, np.int64) if parents is None else np.unique(parents, return_inverse=True)[1]
         self._parent_damping = _damping(np.bincount(self._parents, lengths))
-        self._siblings = [self._parents[step:] == self._parents[:-step] for step in range(1, _REACH + 1)]
+        padded = np.pad(self._parents, (_REACH, _REACH + 1), constant_values=-1)
+        self._siblings = sliding_window_view(padded, len(_WINDOW))[:size] == self._parents[:, None]
 
     def rarity(self, term: str) -> float:
         """The term's inverse document frequency, or 0 if no passage has it."""
-        postings = self._postings(term)
-        return _idf(postings.stop - postings.start, self._size) if postings.stop else 0.0
+        number = self._numbers.get(term)
+        return 0.0 if number is None else float(_idf(self._starts[number + 1] - self._starts[number], self._size))
 
-    def scores(self, query: str | Mapping[str, float], *, neighbours: float = 0.3, parent: float = 0.5) -> Scores:
-        """A score for each passage, for a text or for weighted terms. With both loans at 0 it is plain BM25."""
+    def scores(self, query: str | Mapping[str, float], *, neighbours: float = 0.6, parent: float = 0.3) -> Scores:
+        """A score for each passage, for a text or for weighted terms.
+
+        `neighbours`, from 0 to 1, is the share of a score that comes from the passage's surroundings. `parent` is
+        what the best parent adds to each of its passages, as a share of the best score. Both at 0 is plain BM25.
+        """
         weights = dict.fromkeys(terms(query), 1.0) if isinstance(query, str) else query
-        families = len(self._parent_damping)
-        own, inherited = np.zeros(self._size), np.zeros(families)
-        for term, weight in weights.items():
-            postings = self._postings(term)
-            if not postings.stop:
-                continue
-            passages = self._passages[postings]
-            own[passages] += weight * _idf(len(passages), self._size) * self._weights[postings]
-            if parent and families > 1:
-                counts = np.bincount(self._parents[passages], self._counts[postings], families)
-                rarity = _idf(int(np.count_nonzero(counts)), families)
-                inherited += weight * rarity * _saturate(counts, self._parent_damping)
-
-        total = own.copy()
-        for step, siblings in enumerate(self._siblings if neighbours else (), 1):
-            share = neighbours * _FADE ** (step - 1) * siblings
-            total[step:] += share * own[:-step]
-            total[:-step] += share * own[step:]
+        known = [term for term in weights if term in self._numbers]
+        total, inherited = np.zeros(self._size), np.zeros(len(self._parent_damping))
+        batch = _CELLS // (self._size + 1) + 1
+        for start in range(0, len(known), batch):
+            some = known[start : start + batch]
+            hits = self._hits(some)
+            asked = np.array([weights[term] for term in some], np.float64)
+            worth = asked * _idf(np.bincount(hits.terms), self._size)
+            total += (1 - neighbours) * np.bincount(hits.passages, worth[hits.terms] * hits.strengths, self._size)
+            if neighbours:
+                total += neighbours * worth @ self._nearness(hits, len(some))
+            if parent and len(inherited) > 1:
+                inherited += asked @ self._parent_scores(hits, len(some))
         if inherited.any():
-            total += (parent * own.max() / inherited.max() * inherited)[self._parents]
+            total += (parent * total.max() / inherited.max() * inherited)[self._parents]
         return total
 
-    def _postings(self, term: str) -> slice:
-        number = self._numbers.get(term)
-        return slice(0, 0) if number is None else slice(int(self._starts[number]), int(self._starts[number + 1]))
+    def _hits(self, known: list[str]) -> _Hits:
+        numbers = np.array([self._numbers[term] for term in known])
+        starts, ends = self._starts[numbers], self._starts[numbers + 1]
+        rows = np.repeat(np.arange(len(known)), ends - starts)
+        postings = np.concatenate(list(map(np.arange, starts.tolist(), ends.tolist())))
+        return _Hits(rows, self._passages[postings], self._counts[postings], self._strengths[postings])
+
+    def _nearness(self, hits: _Hits, rows: int) -> Scores:
+        """How much of each term is around each passage. It saturates, so that two terms nearby beat one repeated."""
+        width = self._size + 2 * _REACH
+        cells = (hits.terms * width + hits.passages)[:, None] + _WINDOW
+        loans = hits.strengths[:, None] * _FADING * self._siblings[hits.passages]
+        near = np.bincount(cells.ravel(), loans.ravel(), rows * width).reshape(rows, width)
+        return np.asarray(2 - 2 / (near + 1), np.float64)[:, _REACH:-_REACH]
+
+    def _parent_scores(self, hits: _Hits, rows: int) -> Scores:
+        """Each term's BM25 score for each parent, taken as one document."""
+        width = len(self._parent_damping)
+        cells = hits.terms * width + self._parents[hits.passages]
+        counts = np.bincount(cells, hits.counts, rows * width).reshape(rows, width)
+        return _idf((counts > 0).sum(axis=1), width)[:, None] * _saturate(counts, self._parent_damping)
 
 
-def _idf(having: int, among: int) -> float:
-    return log(1 + (among - having + 0.5) / (having + 0.5))
+def _idf(having: NDArray[np.integer], among: int) -> Scores:
+    return np.asarray(np.log((among + 1) / (having + 0.5)), np.float64)
 
 
 def _damping(lengths: NDArray[np.number]) -> Scores:

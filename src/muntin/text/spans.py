@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 import sentencex
 
-LONGEST = 600  # Characters in a sentence, or in a piece of one.
-
 # sentencex is quadratic in a paragraph's length, and one unclosed quote hides every boundary after it.
-_WINDOW = 4 * LONGEST
+_WINDOW = 2_400
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BREAKS = (("\n",), (". ", "? ", "! ", "。"), ("; ", ", ", "，"), (" ", "\t"), (",", ";", ">"))
 
@@ -19,11 +17,11 @@ class Span(NamedTuple):
     end: int
 
 
-def sentences(text: str) -> list[Span]:
-    """Spans in order that hold all of the text but the whitespace between them. None is longer than `LONGEST`."""
+def sentences(text: str, longest: int = 600) -> list[Span]:
+    """Spans in order that hold all of the text but the whitespace between them. One over `longest` is cut up."""
     spans = []
     start = 0
-    for end in _boundaries(text):
+    for end in _boundaries(text, min(longest, _WINDOW // 2)):
         piece = text[start:end]
         if kept := piece.strip():
             start += len(piece) - len(piece.lstrip())
@@ -32,7 +30,7 @@ def sentences(text: str) -> list[Span]:
     return spans
 
 
-def _boundaries(text: str) -> Iterator[int]:
+def _boundaries(text: str, longest: int) -> Iterator[int]:
     start = 0
     while start < len(text):
         base = start
@@ -40,8 +38,8 @@ def _boundaries(text: str) -> Iterator[int]:
         ends = [base + found["end_index"] for found in sentencex.get_sentence_boundaries("en", window)]
         stop = base + len(window)
         for end in [*ends, stop]:
-            while end - start > LONGEST:
-                start = _best_break(text, start)
+            while end - start > longest:
+                start = _best_break(text, start + longest // 4, start + longest)
                 yield start
             # The window's edge is no boundary: what is left of its last sentence opens the next window.
             if end > start and (end < stop or stop == len(text)):
@@ -49,8 +47,7 @@ def _boundaries(text: str) -> Iterator[int]:
                 yield end
 
 
-def _best_break(text: str, start: int) -> int:
-    low, high = start + LONGEST // 4, start + LONGEST
+def _best_break(text: str, low: int, high: int) -> int:
     for marks in _BREAKS:
         if (at := max(text.rfind(mark, low, high) for mark in marks)) >= 0:
             return at + 1

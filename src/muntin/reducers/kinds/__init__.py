@@ -25,5 +25,4 @@ def recognise(lines: Sequence[str]) -> Kind:
         middle = (len(lines) - _SAMPLE) // 2
         lines = [*lines[:_SAMPLE], *lines[middle : middle + _SAMPLE], *lines[-_SAMPLE:]]
     sample = [line[:2_000].rstrip("\r") for line in lines]
-    fallback: Kind = logs
-    return next((kind for kind in _KINDS if sample and kind.recognises(sample)), fallback)
+    return next((kind for kind in _KINDS if kind.recognises(sample)), logs)

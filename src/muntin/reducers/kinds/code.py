@@ -37,7 +37,7 @@ def recognises(sample: Sequence[str]) -> bool:
 
 
 def survey(passages: Sequence[str], query: Query) -> Survey:
-    found = Survey(len(passages), neighbours=0.6, parent=1.0)
+    found = Survey(len(passages), neighbours=0.8, parent=0.5)
     found.errors = alarms(passages, loose=False)
     lines = _unnumbered(passages)
     found.numbered = lines is not passages

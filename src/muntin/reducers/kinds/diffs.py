@@ -15,7 +15,7 @@ def recognises(sample: Sequence[str]) -> bool:
 
 
 def survey(passages: Sequence[str], query: Query) -> Survey:
-    found = Survey(len(passages), neighbours=0.5, parent=1.0)
+    found = Survey(len(passages), neighbours=0.7, parent=0.5)
     found.numbered = True
     file = hunk = -1
     hunks, weight = 0, 1.0

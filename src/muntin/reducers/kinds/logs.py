@@ -17,6 +17,7 @@ _STAMPED = re.compile(
 _VARIABLE = re.compile(r"""(?<![^\s=])[^\s\d=/@"']*+[\d/@"']\S*|(?<==)\S+""")
 _WARNING = re.compile(r"\bwarn(?:ing)?\b", re.IGNORECASE)
 _REPEATED = 10  # Lines of one template, from which their count is given.
+_UNUSUAL = 0.005  # A template with less than this share of the lines is worth showing in full.
 _CONTINUED = 4  # Indented lines below an error that belong to it.
 
 
@@ -32,17 +33,18 @@ def survey(passages: Sequence[str], query: Query) -> Survey:
         found.outline[first] = 1 + 1 / len(rows) + (_WARNING.search(template) is not None)
         if len(rows) == 1:
             continue
-        found.outline[last] = 0.1
+        found.outline[rows[1:] if len(rows) < _UNUSUAL * len(passages) else last] = 0.1 / len(rows)
         lines = [passages[row] for row in rows]
+        identical = len(set(lines)) == 1
         if len(rows) >= _REPEATED:
             found.rare[rows] = oddities(zip(*map(str.split, lines), strict=False), len(rows))
-            if any(map(str.isalpha, template.split())):
+            if identical or any(map(str.isalpha, template.split())):
                 found.notes[first] = f"{len(rows):,} lines in all are like the one above"
         # Every distinct error comes before the repeats of any.
         found.errors[rows[1:]] /= 4 * np.arange(1, len(rows))
-        found.errors[rows[3:]] = 0
-        if len(set(lines)) == 1 and len(rows) >= _REPEATED:
-            found.filler[rows[1:]] = 0
+        found.errors[rows[_REPEATED:]] = 0
+        if identical and len(rows) >= _REPEATED:
+            found.filler[rows[1:]] = found.errors[rows[1:]] = found.outline[rows[1:]] = 0
     for row in np.flatnonzero(found.errors >= 0.5).tolist():
         for below in range(row + 1, min(row + 1 + _CONTINUED, len(passages))):
             if not passages[below][0].isspace():
@@ -56,6 +58,6 @@ def _templates(lines: Sequence[str]) -> dict[str, list[int]]:
     # Deleting hexadecimal digits is far quicker than the pattern, and leaves it few distinct lines to look at.
     shapes = "\n".join(lines).encode(errors="replace").translate(None, b"0123456789abcdef").split(b"\n")
     merged: dict[str, list[list[int]]] = {}
-    for rows in groups(shapes):
+    for rows in groups(shapes[: len(lines)]):
         merged.setdefault(" ".join(_VARIABLE.sub("*", lines[rows[0]]).split()), []).append(rows)
     return {template: sorted(chain.from_iterable(parts)) for template, parts in merged.items()}

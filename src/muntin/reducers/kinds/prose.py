@@ -14,6 +14,7 @@ LONGEST_LINE = 200  # Characters. A longer line is a paragraph, and is cut at se
 
 _HEADING = re.compile(r"#{1,6} \S")
 _SENTENCE_END = re.compile(r"[^\W\d][)\"”]?(?:[.!?](?: |$)|[。！？।])")
+_MENU_ITEM = 35  # Characters.
 _TALLEST = 8  # Lines in a sentence.
 _SECTION = 80  # Passages that count as one section where there are no headings.
 
@@ -28,11 +29,14 @@ def is_markdown(sample: Sequence[str]) -> bool:
 
 
 def survey(passages: Sequence[str], query: Query) -> Survey:
-    found = Survey(len(passages), neighbours=0.3, parent=0.5)
+    found = Survey(len(passages), neighbours=0.7, parent=0.2)
     found.errors = alarms(passages, loose=False)
     fenced = np.cumsum([passage.startswith("```") for passage in passages]) % 2
     titled = [not code and _HEADING.match(line) is not None for line, code in zip(passages, fenced, strict=True)]
     found.sentences = list(_broken_sentences(passages))
+    # Short passages side by side are a menu or an index, which BM25 would prefer to the text that they point to.
+    short = np.array([False, *(len(passage) < _MENU_ITEM for passage in passages), False])
+    found.discount = np.where(short[:-2] & short[1:-1] & short[2:], 0.5, 1)
     found.leads = latest(titled)
     found.parents = found.leads + (np.arange(len(passages)) - found.leads) // _SECTION
     for row in np.flatnonzero(titled).tolist():
