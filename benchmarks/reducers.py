@@ -30,7 +30,9 @@ def log_line(rng: random.Random, n: int) -> str:
     if rng.random() < 0.002:
         return f"{stamp} ERROR {rng.choice(WORDS)} timed out after {rng.randrange(9000)}ms order={n}\n"
     route = f"/api/{rng.choice(WORDS)}/{rng.randrange(10**5)}"
-    return f"{stamp} INFO {rng.choice(WORDS)} GET {route} 200 {rng.randrange(90)}ms request={rng.getrandbits(64):016x}\n"
+    return (
+        f"{stamp} INFO {rng.choice(WORDS)} GET {route} 200 {rng.randrange(90)}ms request={rng.getrandbits(64):016x}\n"
+    )
 
 
 def record(rng: random.Random, n: int) -> str:

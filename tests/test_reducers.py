@@ -341,9 +341,10 @@ def test_fields_of_a_table_keep_their_line_numbers_when_reduced():
     assert_lines_are_accounted_for(re.sub(r"(?m)^(\w+,\w+),.*", r"\1", table()), shown)
 
 
-def test_lossless_savings_come_first_and_need_no_marker():
-    text = json.dumps(orders(8), indent=8)
-    assert reduced(text, count(text) - 1) == json.dumps(orders(8), separators=(",", ":"))
+@pytest.mark.parametrize("frame", ["%s", "<output>\n%s\n</output>"])
+def test_lossless_savings_come_first_and_need_no_marker(frame):
+    text = frame % json.dumps(orders(8), indent=8)
+    assert reduced(text, count(text) - 1) == frame % json.dumps(orders(8), separators=(",", ":"))
 
 
 @pytest.mark.parametrize(
@@ -392,8 +393,5 @@ def test_odd_input_is_reduced(name):
     assert count(shown) <= 200
     assert shown.count(REF) == 1
     assert count(search(ODD[name], "a", 200, count, ref=REF)) <= 200
-
-
-@pytest.mark.parametrize("name", ["one character", "surrogates", "unspaced"])
-def test_one_enormous_line_shows_a_part(name):
-    assert ODD[name][:40] in reduced(ODD[name], 200)
+    if name in ("one character", "surrogates", "unspaced"):
+        assert ODD[name][:40] in shown

@@ -1,7 +1,7 @@
 """Choosing the passages to keep, and holding the result to its cap."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -36,10 +36,9 @@ def reduce(text: str, cap: int, count: Count, *, focus: Focus, policy: ToolPolic
     remark = "" if text == selected else fields.SUMMARY
     document = find_document(text)
     if count("".join(text[: 64 * cap].split())) <= 8 * cap:  # Otherwise no saving can be enough.
-        if _fits(tight := lossless(selected), cap, count):
-            return tight
-        if document and (table := factored(text, document, ref, remark)) and _fits(table, cap, count):
-            return table
+        for complete in _complete_forms(selected, text, document, ref, remark):
+            if _fits(complete, cap, count):
+                return complete
 
     query = focus.query()
     # Whoever opens a page as a file is working on its markup.
@@ -77,6 +76,15 @@ def search(text: str, query: str, cap: int, count: Count, *, ref: str) -> str:
         return _first_fitting((f"[muntin: nothing matches the query; ref {ref}]", "[no match]"), cap, count)
     values = _interleave(view.passages, (view.survey.frame, 1), (np.where(scores > scores.max() / 8, scores, 0), 1))
     return _fill(view, values, cap, count, ref, "matches only")
+
+
+def _complete_forms(selected: str, text: str, document: Document | None, ref: str, remark: str) -> Iterator[str]:
+    """Smaller forms that leave nothing out, the least altered first."""
+    yield lossless(selected)
+    if document and not remark:
+        yield document.before + lossless(text[document.values[0].start : document.values[-1].end]) + document.after
+    if document and (table := factored(text, document, ref, remark)):
+        yield table
 
 
 def _fits(text: str, cap: int, count: Count) -> bool:
