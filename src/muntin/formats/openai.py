@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from muntin.core.data import Json
+from muntin.core.data import Json, dumps
 from muntin.core.messages import Role, Usage
 from muntin.formats.shape import expect, optional, required, without
 from muntin.formats.tools import Mode
@@ -20,6 +20,11 @@ def takes_allowed_tools(body: Json) -> bool:
 
 def read_mode(word: Json) -> Mode:
     return "none" if word == "none" else "required" if word in ("required", "any") else "auto"
+
+
+def read_arguments(value: Json) -> str:
+    """Some compatible servers give arguments as an object."""
+    return value if isinstance(value, str) else "" if value is None else dumps(value)
 
 
 def with_definitions(body: Json, key: str, definitions: list[Json]) -> dict[str, Json]:

@@ -43,7 +43,9 @@ class OpenAIChat(Format):
             parts += [_read_call(*found) for found in objects(item, "tool_calls", place)]
             if legacy := optional(item, "function_call", dict, place):
                 called = required(legacy, "name", str, at(place, "function_call"))
-                parts.append(ToolCall(_LEGACY_ID + called, called, _arguments(legacy.get("arguments")), legacy))
+                parts.append(
+                    ToolCall(_LEGACY_ID + called, called, openai.read_arguments(legacy.get("arguments")), legacy)
+                )
         return Message(role, tuple(parts), name, extra_text(item, _KNOWN), wire=item)
 
     def usage(self, usage: Json) -> Usage:
@@ -143,12 +145,7 @@ def _read_call(call: Json, place: str) -> ToolCall:
     kind, payload = ("custom", "input") if call.get("type") == "custom" else ("function", "arguments")
     spec = required(call, kind, dict, place)
     name = required(spec, "name", str, at(place, kind))
-    return ToolCall(required(call, "id", str, place), name, _arguments(spec.get(payload)), call)
-
-
-def _arguments(value: Json) -> str:
-    """Some compatible servers give arguments as an object."""
-    return value if isinstance(value, str) else "" if value is None else dumps(value)
+    return ToolCall(required(call, "id", str, place), name, openai.read_arguments(spec.get(payload)), call)
 
 
 def _spell_result(result: ToolResult) -> Json:

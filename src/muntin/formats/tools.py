@@ -60,7 +60,7 @@ def decode_tool(definition: Json, place: str) -> Tool:
     spec = definition
     if wrapper := next((key for key in _WRAPPERS if definition.get(key) is not None), None):
         spec, place = required(definition, wrapper, dict, place), at(place, wrapper)
-    schema = next((spec[key] for key in _SCHEMAS if spec.get(key) is not None), {})
+    schema: Json = next((spec[key] for key in _SCHEMAS if spec.get(key) is not None), {})
     if wrapper == "toolSpec":
         schema = expect(schema, dict, at(place, "inputSchema")).get("json", {})
     shown = [optional(spec, "description", str, place), *(dumps(spec[key]) for key in _ALSO_SHOWN if spec.get(key))]

@@ -1,0 +1,191 @@
+"""OpenAI Responses."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+
+from muntin.core.data import Json, dumps
+from muntin.core.messages import Envelope, Message, Part, Role, Rules, Text, Tool, ToolCall, ToolResult, Usage
+from muntin.formats import media, openai
+from muntin.formats.base import Format, Placed, Split
+from muntin.formats.content import (
+    extra_text,
+    legible_text,
+    normalise,
+    opaque,
+    read_content,
+    spell_block,
+    spell_content,
+    spell_output,
+    text_and_attachments,
+    thinking,
+)
+from muntin.formats.shape import expect, objects, one_of, optional, required, without
+from muntin.formats.tools import Choice, declare, decode_tool
+
+_KNOWN = frozenset({"type", "id", "role", "content", "status", "phase"})
+_STICKY = ("compaction", "additional_tools", "mcp_list_tools", "tool_search_call", "tool_search_output")
+_INSTRUCTIONS = ("additional_tools", "compaction_trigger")
+
+
+class OpenAIResponses(Format):
+    name = "openai-responses"
+    field = "input"
+    rules = Rules(split_replies=True)
+
+    def split(self, body: Mapping[str, object]) -> Split:
+        if isinstance(text := body.get("input"), str):
+            return Split({**body, "input": ""}, [{"role": "user", "content": text}], 0)
+        return super().split(body)
+
+    def decode(self, item: Json, place: str) -> Message:
+        if _is_message(expect(item, dict, place)):
+            role = one_of(item, "role", openai.ROLES, place)
+            parts = read_content(item, "content", place, _read_block, _text_type(role))
+            return Message(role, tuple(parts), extra=extra_text(item, _KNOWN), wire=item)
+        kind = optional(item, "type", str, place)
+        answers = kind.endswith(("_output", "_response"))
+        role = "system" if kind in _INSTRUCTIONS else "tool" if answers else "assistant"
+        return Message(role, (_read_item(kind, item, place),), wire=item)
+
+    def canonical(self, item: Json) -> Json:
+        normal = normalise(item)
+        is_typed = isinstance(normal, dict) and normal.get("type") == "message" and "role" in normal
+        return without(normal, "type") if is_typed else normal
+
+    def encode(self, envelope: Envelope, tools: Sequence[Tool], messages: Sequence[Message]) -> dict[str, Json]:
+        body = super().encode(envelope, tools, messages)
+        match envelope.wire["input"], body["input"]:
+            case "", [{"role": "user", "content": str(text)}]:
+                body["input"] = text
+        return body
+
+    def usage(self, usage: Json) -> Usage:
+        return openai.read_usage(usage, "input_tokens")
+
+    def _envelope(self, body: Json, leading: tuple[Message, ...]) -> Envelope:
+        instructions = optional(body, "instructions", str, "")
+        system = Message("system", (Text(instructions, instructions),), wire=instructions)
+        output = optional(optional(body, "text", dict, ""), "format", dict, "text")
+        return Envelope(
+            model=optional(body, "model", str, ""),
+            system=(system, *leading) if instructions else leading,
+            tools=self._tools(body),
+            schema=dumps(output) if output.get("schema") else "",
+            named_tools=self._choice(body).names,
+            reply_tokens=optional(body, "max_output_tokens", int, "") or None,
+            remote=bool(body.get("previous_response_id") or body.get("conversation")),
+            wire=body,
+        )
+
+    def _choice(self, body: Json) -> Choice:
+        choice = body.get("tool_choice")
+        if not isinstance(choice, dict):
+            return Choice(openai.read_mode(choice))
+        if choice.get("type") == "allowed_tools":
+            names = (decode_tool(*found).name for found in objects(choice, "tools", "tool_choice"))
+            return Choice(openai.read_mode(choice.get("mode")), tuple(names))
+        return Choice("required", (decode_tool(choice, "tool_choice").name,))
+
+    def _faults(self, envelope: Envelope, messages: Placed) -> Iterator[str]:
+        if envelope.wire.get("previous_response_id") and envelope.wire.get("conversation"):
+            yield "previous_response_id cannot be sent together with conversation"
+        for (message, place), (following, _) in pairwise([*messages, (Message("user", ()), "")]):
+            if message.wire.get("type") == "reasoning" and following.role != "assistant":
+                yield f"{place} is reasoning without the item that followed it"
+
+    def _spell_choice(self, body: Json, choice: Choice) -> dict[str, Json]:
+        if choice.mode == "none":
+            return {"tool_choice": "none"}
+        defined = {tool.name: tool.wire for tool in self._tools(body)}
+        named = [_reference(defined.get(name, {"type": "function", "name": name})) for name in choice.names]
+        if choice.forced:
+            return {"tool_choice": named[0]}
+        if openai.takes_allowed_tools(body):
+            return {"tool_choice": {"type": "allowed_tools", "mode": choice.mode, "tools": named}}
+        return {}
+
+    def _with_tools(self, body: Json, tools: Sequence[Tool]) -> dict[str, Json]:
+        definitions = [t.wire or {"type": "function", **declare(t, "parameters"), "strict": False} for t in tools]
+        return openai.with_definitions(body, "tools", definitions)
+
+    def _history(self, envelope: Envelope, messages: Sequence[Message]) -> list[Json]:
+        items = super()._history(envelope, messages)
+        if any(message.wire is None and message.results for message in messages):
+            _match_outputs_to_calls(items)
+        return items
+
+    def _spell(self, message: Message) -> list[Json]:
+        items = [_spell_result(result) for result in message.results]
+        rest = [part for part in message.parts if not isinstance(part, ToolResult)]
+        items += [message.wire for part in rest if _is_whole(part, message)]
+        role = "user" if message.role == "tool" else message.role
+        if blocks := [spell_block(part, _text_type(role)) for part in rest if not _is_whole(part, message)]:
+            wire = message.wire if message.wire and _is_message(message.wire) else {"role": role}
+            items.append({**wire, "content": spell_content(blocks, wire.get("content"))})
+        return items
+
+
+def _is_message(item: Json) -> bool:
+    """An item with only an id refers to one on the server."""
+    return item.get("type") == "message" or (
+        item.get("type") is None and (item.get("role") is not None or item.get("id") is None)
+    )
+
+
+def _is_whole(part: Part, message: Message) -> bool:
+    """Whether a part is an item, and not a block in one."""
+    return part.wire is not None and part.wire is message.wire
+
+
+def _text_type(role: Role) -> str:
+    return "output_text" if role == "assistant" else "input_text"
+
+
+def _read_item(kind: str, item: Json, place: str) -> Part:
+    match kind:
+        case "function_call" | "custom_tool_call":
+            arguments = openai.read_arguments(item.get("arguments" if kind == "function_call" else "input"))
+            return ToolCall(required(item, "call_id", str, place), required(item, "name", str, place), arguments, item)
+        case "function_call_output" | "custom_tool_call_output":
+            output = read_content(item, "output", place, _read_block, "input_text")
+            return ToolResult(required(item, "call_id", str, place), *text_and_attachments(output), wire=item)
+        case "reasoning":
+            blocks = objects(item, "summary", place) + objects(item, "content", place)
+            text = legible_text([block.get("text") for block, _ in blocks])
+            return thinking(text, item.get("encrypted_content"), item, bound=False)
+        case "computer_call_output":
+            return media.image(optional(item, "output", dict, place).get("image_url"), item)
+        case "image_generation_call":
+            return media.image(item.get("result"), item)
+    return opaque(item, sticky=kind in _STICKY)
+
+
+def _read_block(block: Json, place: str) -> Part:
+    match block["type"]:
+        case "input_image":
+            return media.image(block.get("image_url"), block, low_detail=block.get("detail") == "low")
+        case "input_file":
+            return media.attachment("", block.get("file_data"), block)
+        case "input_audio":
+            return media.recording("audio", optional(block, "input_audio", dict, place).get("data"), block)
+    return opaque(block)
+
+
+def _reference(definition: Json) -> dict[str, Json]:
+    return {key: definition[key] for key in ("type", "name", "server_label") if key in definition}
+
+
+def _spell_result(result: ToolResult) -> Json:
+    if result.wire is None:
+        return {"type": "function_call_output", "call_id": result.call_id, "output": result.text}
+    if result.edited:
+        return {**result.wire, "output": spell_output(result, result.wire.get("output"), "input_text")}
+    return result.wire
+
+
+def _match_outputs_to_calls(items: list[Json]) -> None:
+    """A result that Muntin wrote does not know that its call was to a custom tool."""
+    custom = {item["call_id"] for item in items if item.get("type") == "custom_tool_call"}
+    for n, item in enumerate(items):
+        if item.get("type") == "function_call_output" and item["call_id"] in custom:
+            items[n] = {**item, "type": "custom_tool_call_output"}
