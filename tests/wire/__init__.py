@@ -1,0 +1,38 @@
+"""The providers' side of the wire, for tests. Nothing here imports Muntin.
+
+Describe a conversation once, with `Conversation`, `User`, `Step`, `Call` and `Tool`, or draw one with `generate(seed)`.
+Then, for any format in `NAMES`:
+
+    build(format, conversation)   the request that follows its last turn
+    Run(format, conversation)     the request before each step, and after the last; see `Run`
+    fault(format, body)           the first rule that a provider would refuse the body for, or None
+    visible(format, body)         all the text that the model reads, unescaped
+    head(format, body)            the system prompt and tools, without cache marks
+    items(format, body)           the history, without cache marks, spelled so that prefixes compare
+    floor(format, body)           a lower bound on the body's o200k tokens
+    FIELDS[format]                the field that holds the history
+"""
+
+from wire.reading import FIELDS, floor, head, items, visible
+from wire.rules import fault
+from wire.script import Call, Conversation, Step, Tool, User, generate, png
+from wire.writing import NAMES, Run, build
+
+__all__ = [
+    "FIELDS",
+    "NAMES",
+    "Call",
+    "Conversation",
+    "Run",
+    "Step",
+    "Tool",
+    "User",
+    "build",
+    "fault",
+    "floor",
+    "generate",
+    "head",
+    "items",
+    "png",
+    "visible",
+]
