@@ -1,0 +1,39 @@
+"""The `muntin` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from muntin.cli.fit import fit
+from muntin.cli.recall import recall
+from muntin.cli.replay import replay
+from muntin.cli.streams import printable
+from muntin.core.errors import MuntinError
+
+_BAD_INPUT = 2
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Bad input gives one line on stderr."""
+    app = typer.Typer(
+        help="Fit LLM requests into a token budget, and get back whatever was left out.",
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for command in (fit, recall, replay):
+        app.command()(command)
+    if not (sys.argv[1:] if arguments is None else arguments):
+        arguments = ["--help"]
+    try:
+        return app(arguments, prog_name="muntin", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        cause = error.format_message()
+    except MuntinError as error:
+        cause = str(error)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+    print(f"muntin: {printable(cause)}", file=sys.stderr)
+    return _BAD_INPUT

@@ -1,0 +1,65 @@
+"""The options that several commands share. Each is checked before any file is read, so that no file gets the blame."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import CallbackParam, Option
+
+from muntin.core.errors import InputError
+
+if TYPE_CHECKING:
+    from muntin.engine import Engine
+
+DEFAULT_STORE = ".muntin/muntin.db"
+
+
+def _name(option: CallbackParam, name: str | None) -> str | None:
+    from muntin.engine.options import name_or_blank
+
+    return name_or_blank(name, option.opts[0]) or None
+
+
+def _format(name: str | None) -> str | None:
+    from muntin.formats import FORMATS
+
+    if name is not None and name not in FORMATS:
+        raise InputError(f"--format must be one of {', '.join(FORMATS)}, not {name!r}")
+    return name
+
+
+def _store(path: str) -> str:
+    expanded = os.path.expanduser(path)  # noqa: PTH111 - pathlib raises on the name of an unknown user
+    if not path or "://" in path or expanded.startswith("~"):
+        raise InputError(f"--store must be the path of an SQLite file, not {path!r}")
+    return expanded
+
+
+Store = Annotated[
+    str, Option(envvar="MUNTIN_STORE", metavar="PATH", callback=_store, help="The file that keeps the originals.")
+]
+User = Annotated[str | None, Option(metavar="NAME", callback=_name, help="The user who owns the messages.")]
+Tenant = Annotated[str | None, Option(metavar="NAME", callback=_name, help="The tenant that the user belongs to.")]
+Conversation = Annotated[
+    str | None, Option(metavar="NAME", callback=_name, help="Keeps apart conversations that open alike.")
+]
+ModelName = Annotated[
+    str | None, Option(metavar="NAME", callback=_name, help="The model, where none is named, as in a bare list.")
+]
+FormatName = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        callback=_format,
+        help="openai-chat, openai-responses, anthropic, bedrock or gemini. Detected if left out.",
+    ),
+]
+AsJson = Annotated[bool, Option("--json", help="Report as JSON on stdout.")]
+
+
+def store_exists(store: str) -> bool:
+    return Path(store).exists()
+
+
+def confined(engine: "Engine", tenant: str | None) -> "Engine":
+    return engine if tenant is None else engine.tenant(tenant)

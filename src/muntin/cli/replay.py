@@ -1,0 +1,43 @@
+"""`muntin replay`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from muntin.cli import options
+from muntin.cli.streams import print_json
+from muntin.core.errors import InputError
+
+
+def replay(
+    files: Annotated[
+        list[Path], Argument(metavar="FILES...", help="JSON or JSON Lines files, folders of them, or - for stdin.")
+    ],
+    budget: Annotated[int, Option(min=1, metavar="N", help="Input tokens for each call.")],
+    format: options.FormatName = None,
+    model: options.ModelName = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Measure Muntin on your own transcripts.
+
+    Each recorded call is compared with sending everything and with a sliding window. No model is called, and nothing
+    is stored.
+    """
+    from muntin.cli.views.progress import progress
+    from muntin.cli.views.replay import show_comparison
+    from muntin.xray.files import json_files
+    from muntin.xray.replay import replay as compare
+    from muntin.xray.runs import find_runs
+    from muntin.xray.saved import read_requests
+
+    runs = find_runs(saved for file in json_files(files) for saved in read_requests(file, format, model))
+    if not runs:
+        raise InputError("there is no call to replay: no transcript has a message for a model to answer")
+    with progress("Replaying calls", sum(len(run.calls) for run in runs)) as advance:
+        comparison = compare(runs, budget, advance)
+    if as_json:
+        print_json(asdict(comparison))
+    else:
+        show_comparison(comparison)

@@ -1,0 +1,56 @@
+"""Writes to terminals, pipes and files."""
+
+import errno
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from uuid import uuid4
+
+from muntin.core.data import Json
+
+
+def printable(text: str) -> str:
+    """One line of text, with control characters spelled out so that a terminal does not obey them."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def print_bytes(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def print_json(value: Json) -> None:
+    """All in ASCII, since a report quotes text that a terminal might obey."""
+    print_bytes(f"{json.dumps(value, indent=2)}\n".encode())
+
+
+def readable_json(value: Json) -> bytes:
+    """UTF-8 cannot hold a lone surrogate, but Python's escape for one is also JSON's."""
+    return f"{json.dumps(value, indent=2, ensure_ascii=False)}\n".encode(errors="backslashreplace")
+
+
+def save(path: Path, data: bytes) -> None:
+    """Write a file whole, or leave it as it was."""
+    try:
+        if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
+            path.write_bytes(data)
+        else:
+            _replace(Path(os.path.realpath(path)), data)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot be written: {error.strerror}", str(path)) from error
+
+
+def _replace(target: Path, data: bytes) -> None:
+    draft = target.with_name(f".muntin-{uuid4().hex}")
+    draft.touch()
+    try:
+        if target.exists():
+            if not os.access(target, os.W_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+            shutil.copymode(target, draft)
+        draft.write_bytes(data)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

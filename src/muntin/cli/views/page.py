@@ -1,0 +1,40 @@
+"""What all views are drawn with."""
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+
+_PIPED_WIDTH = 80
+
+
+def console(*, stderr: bool) -> Console:
+    """A console that takes all text literally, and whose piped output does not depend on the terminal beside it."""
+    page = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not page.is_terminal:
+        page.width = _PIPED_WIDTH
+    return page
+
+
+def table(*headings: str, numbers: range = range(0)) -> Table:
+    """Bare columns, with those that hold `numbers` aligned right. Without any heading, it has no heading row."""
+    columns = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headings))
+    for n, heading in enumerate(headings):
+        columns.add_column(heading, justify="right" if n in numbers else "left", overflow="fold")
+    return columns
+
+
+def show(page: Console, *sections: RenderableType | None) -> None:
+    """Print sections with a blank line between them, and without the spaces that pad a table's rows."""
+    with page.capture() as capture:
+        for section in filter(None, sections):
+            page.print(section)
+            page.print()
+    for line in capture.get().splitlines()[:-1]:
+        print(line.rstrip(), file=page.file, flush=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"

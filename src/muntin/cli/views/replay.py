@@ -1,0 +1,67 @@
+"""The comparison that a replay makes."""
+
+from collections.abc import Iterator
+
+from rich.table import Table
+from rich.text import Text
+
+from muntin.cli.streams import printable
+from muntin.cli.views.page import console, count, dollars, show, table
+from muntin.xray.replay import CACHE_READ, CACHE_WRITE, Comparison, Score
+
+
+def show_comparison(comparison: Comparison) -> None:
+    calls = f"{count(comparison.calls, 'call')} in {count(comparison.conversations, 'conversation')}"
+    models = printable(", ".join(comparison.models)) or "no model named"
+    heading = Text.assemble(
+        (f"{calls}, with a budget of {comparison.budget:,}", "bold"),
+        f"\n{models}, {'estimated' if comparison.estimated else 'exact'} counts",
+    )
+    scored = (_scores(comparison), "\n".join(_notes(comparison))) if comparison.unfit < comparison.calls else ()
+    show(console(stderr=False), heading, _unfit(comparison), *scored)
+
+
+def _unfit(comparison: Comparison) -> Text | None:
+    if not comparison.unfit:
+        return None
+    return Text(
+        f"Muntin refused {count(comparison.unfit, 'call')}, where what must be kept needs up to"
+        f" {comparison.unfit_needs:,} tokens. Refused calls count towards no other figure.",
+        "yellow",
+    )
+
+
+def _scores(comparison: Comparison) -> Table:
+    rows = table("", *(name.replace("_", " ") for name in comparison.scores), numbers=range(1, 4))
+    columns = [_figures(score, comparison) for score in comparison.scores.values()]
+    for label in columns[0]:
+        rows.add_row(label, *(column[label] for column in columns))
+    return rows
+
+
+def _figures(score: Score, comparison: Comparison) -> dict[str, str]:
+    priced = {"Cost of input": dollars(score.cost)} if comparison.cost_unit == "usd" else {}
+    return {
+        "Tokens sent": f"{score.tokens:,}",
+        "Read from the cache": _share(score.cached_tokens, score.tokens),
+        **priced,
+        "Relative cost": _share(score.cost, comparison.scores["everything"].cost),
+        "Calls over budget": f"{score.over_budget:,}",
+        "Invalid requests": f"{score.invalid:,}",
+        f"Reused identifiers kept, of {comparison.identifiers:,}": _share(
+            score.identifiers_kept, comparison.identifiers
+        ),
+        f"Reused lines kept, of {comparison.lines:,}": _share(score.lines_kept, comparison.lines),
+    }
+
+
+def _share(part: float, whole: float) -> str:
+    return f"{part / whole:.1%}" if whole else "-"
+
+
+def _notes(comparison: Comparison) -> Iterator[str]:
+    yield f"Muntin made {count(comparison.compactions, 'compaction')}."
+    yield "Reused values are those that the recorded next reply took from its history."
+    yield "Costs assume that each call finds the one before it in the cache."
+    if comparison.cost_unit != "usd":
+        yield f"A model has no listed prices, so a cache read counts {CACHE_READ} and a write {CACHE_WRITE}."

@@ -1,0 +1,89 @@
+"""Measures a series of requests from their text alone, whoever made them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil
+from typing import NamedTuple
+
+from muntin.core.data import Json, fingerprint
+from muntin.core.messages import Message
+from muntin.core.policy import Policy
+from muntin.formats import Format
+from muntin.tokens.sizer import Sizer
+from muntin.window.head import Head
+from muntin.xray.reuse import legible
+
+
+class Item(NamedTuple):
+    """One message of a request. Two with the same `key` are the same to a provider's cache."""
+
+    wire: Json
+    key: str
+    message: Message
+    tokens: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Measured:
+    head: Head
+    items: Sequence[Item]
+
+    @property
+    def head_tokens(self) -> int:
+        return self.head.tokens(self.head.envelope.tools)
+
+    @property
+    def tokens(self) -> int:
+        return self.billed(self.head_tokens + sum([item.tokens for item in self.items]))
+
+    @property
+    def text(self) -> str:
+        return "\n".join([item.text for item in self.items])
+
+    def billed(self, counted: int) -> int:
+        """Where a tokenizer is not public, a count becomes the same cautious estimate that a fit starts from."""
+        return ceil(counted * self.head.sizer.profile.caution - 1e-9)
+
+    def cached_after(self, before: "Measured | None") -> int:
+        """The tokens that a prefix cache would serve, if it held the request before this one."""
+        if before is None or any(before.head.summary[key] != self.head.summary[key] for key in ("model", "tools")):
+            return 0
+        shared = self.head.tool_tokens(self.head.envelope.tools)
+        if before.head.id == self.head.id:
+            shared = self.head_tokens
+            for old, new in zip(before.items, self.items, strict=False):
+                if old.key != new.key:
+                    break
+                shared += new.tokens
+        cached = self.billed(shared)
+        return cached if cached >= self.head.sizer.profile.min_cached_tokens else 0
+
+
+class Meter:
+    """Counts only what differs from the request before, which keeps a long run fast."""
+
+    def __init__(self, format: Format) -> None:
+        self._format = format
+        self._outer: Json = None
+        self._last: Measured | None = None
+
+    def measure(self, body: Mapping[str, Json]) -> Measured:
+        outer, history, _ = self._format.split(body)
+        last = self._last
+        if last and outer == self._outer:
+            head = last.head
+        else:
+            envelope = self._format.envelope(outer)
+            head = Head(envelope, Sizer.of(envelope.model, Policy()))
+        known = last.items if last and last.head.sizer == head.sizer else ()
+        items = [
+            known[n] if n < len(known) and known[n].wire == wire else self._item(wire, head.sizer)
+            for n, wire in enumerate(history)
+        ]
+        self._outer, self._last = outer, Measured(head, items)
+        return self._last
+
+    def _item(self, wire: Json, sizer: Sizer) -> Item:
+        message = self._format.decode(wire, self._format.field)
+        return Item(wire, fingerprint(self._format.canonical(wire)), message, sizer.message(message), legible(message))
