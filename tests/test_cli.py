@@ -230,6 +230,14 @@ def test_an_output_keeps_its_link_and_its_permissions(muntin):
     assert Path("private.json").stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.parametrize(("stream", "file"), [("stdin", "-"), ("stdout", "in.json")])
+def test_a_closed_stream_is_explained(refusal, monkeypatch, stream, file):
+    saved(GREETING)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, stream, None)
+        assert "standard" in refusal("fit", file, "--budget", "99")
+
+
 def test_a_closed_pipe_is_quiet():
     reader, writer = os.pipe()
     os.close(reader)

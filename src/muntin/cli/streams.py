@@ -17,6 +17,8 @@ def printable(text: str) -> str:
 
 
 def print_bytes(data: bytes) -> None:
+    if sys.stdout is None:
+        raise OSError(errno.EBADF, "standard output is closed")
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
 

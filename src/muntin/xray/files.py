@@ -61,7 +61,7 @@ def read_documents(path: Path) -> list[Document]:
 def _read(path: Path) -> bytes:
     limit = MAX_MEGABYTES * 10**6
     if str(path) == "-":
-        data = sys.stdin.buffer.read(limit + 1)
+        data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""  # It is None when closed.
     else:
         with path.open("rb") as file:
             data = file.read(limit + 1)
