@@ -6,9 +6,8 @@ import struct
 import zlib
 from dataclasses import dataclass, field
 
-WORDS = (
-    "order parcel refund invoice branch cache server deploy ledger window ticket seat schema queue café 注文".split()
-)  # noqa: SIM905
+NOUNS = ("order", "parcel", "refund", "invoice", "branch", "cache", "server", "deploy", "ledger", "ticket", "queue")
+WORDS = (*NOUNS, "window", "seat", "schema", "café", "注文")
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def png(width: int, height: int) -> bytes:
 def generate(seed: int, steps: int = 24, largest: int = 300) -> Conversation:
     """Tasks with tool loops of uneven length. Every text is unique, and a result has at most `largest` lines."""
     rng = random.Random(seed)
-    tools = tuple(Tool(f"{verb}_{rng.choice(WORDS[:14])}", _prose(rng, 1)) for verb in ("get", "list", "check"))
+    tools = tuple(Tool(f"{verb}_{rng.choice(NOUNS)}", _prose(rng, 1)) for verb in ("get", "list", "check"))
     turns: list[User | Step] = []
     for _ in range(steps):
         if not turns or not turns[-1].calls or rng.random() < 0.05:
@@ -76,7 +75,7 @@ def generate(seed: int, steps: int = 24, largest: int = 300) -> Conversation:
 
 
 def _token(rng: random.Random) -> str:
-    return f"{rng.choice(WORDS[:14])}_{rng.randrange(16**6):06x}"
+    return f"{rng.choice(NOUNS)}_{rng.randrange(16**6):06x}"
 
 
 def _prose(rng: random.Random, sentences: int) -> str:
