@@ -74,7 +74,7 @@ class Policy(Options):
     """How requests are fitted. docs/policy.md explains each option."""
 
     trigger: Share = 1.0
-    keep: Share = 0.3
+    keep: Share = 0.25
     tail: Annotated[int, Field(ge=0)] = 0
     pin: tuple[Pattern, ...] = ()
     result_cap: Tokens | None = None

@@ -82,7 +82,7 @@ def _answers(
     last = max((index for index, answers, _, _ in sorted_out if answers), default=None)
     if missing and (last is None or not history[last].results):
         yield Recipe(None, tuple(missing), repairs=tuple(missed))
-        missing = missed = []
+        missing, missed = [], []
     moved: list[Recipe] = []
     for index, answers, rest, faults in sorted_out:
         if index == last:

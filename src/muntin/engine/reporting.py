@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from math import ceil
-from os.path import commonprefix
 
 from muntin.core.data import Json
 from muntin.core.messages import Media, Part, Text, Thinking, ToolCall, ToolResult
@@ -164,7 +163,8 @@ def _head_change(old: Json, new: Json) -> tuple[str, bool] | None:
         changes = [f"tool {name} was {verb}" for name, verb in verbs.items()]
         return ", ".join(changes[:5]) or "the tools were reordered", False
     if old["system"] != new["system"]:
-        at = len(commonprefix([old["system"], new["system"]]))
+        pairs = enumerate(zip(old["system"] + "\0", new["system"] + "\0", strict=False))
+        at = next((n for n, (a, b) in pairs if a != b), 0)
         was, now = (text[max(0, at - 24) : at + 24] for text in (old["system"], new["system"]))
         what = "a timestamp in the system prompt" if _TIME.search(was) and _TIME.search(now) else "the system prompt"
         return f"{what} changed: {was!r} became {now!r}", True

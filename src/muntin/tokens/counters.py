@@ -17,7 +17,7 @@ def counter(encoding: str = "o200k_base") -> Count:
 
     def count(text: str) -> int:
         try:
-            return toktok.truncate(text, _UNLIMITED, encoding)[1]
+            return int(toktok.truncate(text, _UNLIMITED, encoding)[1])
         except UnicodeEncodeError:  # A lone surrogate reaches the model as a replacement character.
             return count(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 

@@ -10,7 +10,7 @@ from muntin.window.results import point_at_repeats
 from muntin.window.rounds import Round, tied_to
 from muntin.window.view import Slot, total
 
-_TAIL_SHARE = 0.3  # Of what a compaction keeps beyond the essentials. The digest has the rest.
+_TAIL_SHARE = 0.1  # Of what a compaction keeps beyond the essentials. The digest has the rest.
 _HEADROOM = 0.1  # Of the room beside the essentials, what always stays free.
 _GAP = "[muntin: messages left out here]"
 

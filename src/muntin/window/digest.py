@@ -17,8 +17,8 @@ _PREFACE = (
 )
 _BARE = "[muntin: messages {span} left out; ref {ref}]"
 _SMALLEST_RECORD = 40
-_USER_SHARE = 0.3
-_FILES_SHARE = 0.1
+# Floors keep the story readable when quotations would outbid it. Caps stop talk from crowding out data.
+_SHARES = {"user": (0.12, 1.0), "steps": (0.1, 1.0), "replies": (0.08, 0.15), "files": (0.0, 0.1)}
 
 
 def write_digest(call: Call, evicted: Sequence[int], shown: Sequence[Slot], budget: int) -> Slot:
@@ -33,7 +33,7 @@ def write_digest(call: Call, evicted: Sequence[int], shown: Sequence[Slot], budg
     if room >= _SMALLEST_RECORD:
         appraisal = appraise(call, shown)
         outline = Outline(call, evicted, appraisal, room)
-        bounds = {"user": Bounds(floor=int(room * _USER_SHARE)), "files": Bounds(cap=int(room * _FILES_SHARE))}
+        bounds = {layer: Bounds(int(room * floor), int(room * cap)) for layer, (floor, cap) in _SHARES.items()}
         chosen = allocate(outline.candidates, room, bounds=bounds, worth=appraisal.worth)
         chosen = allocate(outline.candidates, room, bounds=bounds, worth=appraisal.worth, given=outline.needed(chosen))
         count = call.sizer.count

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from muntin.core.data import Json, fingerprint
 from muntin.core.messages import Envelope, Tool
+from muntin.text import terms
 from muntin.tokens.sizer import Sizer
 from muntin.window.catalogue import Catalogue
 
@@ -24,6 +25,10 @@ class Head:
     @cached_property
     def system_tokens(self) -> int:
         return self.sizer.system(self.envelope)
+
+    @cached_property
+    def system_terms(self) -> frozenset[str]:
+        return frozenset(terms(self.summary["system"]))
 
     @cached_property
     def schema_tokens(self) -> int:

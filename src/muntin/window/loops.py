@@ -70,9 +70,10 @@ def _repeats(step: Step, recent: Sequence[Step]) -> int:
 
 def _rereads(call: Call, view: View, step: Step) -> int:
     if Step not in view.memo:
-        view.memo[Step] = by_result = {}
+        by_result: dict[str, list[Step]] = {}
         for other in (other for n in view.evicted() for other in steps_at(call.history, n)):
             by_result.setdefault(other.result.text, []).append(other)
+        view.memo[Step] = by_result
     return 1 + sum(_same(step, other) for other in view.memo[Step].get(step.result.text, ()))
 
 

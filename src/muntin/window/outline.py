@@ -18,6 +18,7 @@ from muntin.window.steps import Step, steps_at
 from muntin.window.worth import Appraisal, file_key
 
 _RULE = re.compile(r"\b(?:always|never|must|don['’]?t|do not|only|prefer|remember|from now on|make sure|avoid)\b", re.I)
+_NUMBERED = re.compile(r"\s*(?:\S+:)?\d+[\t:→-]")
 _RECENT_ASKS = 6
 _QUOTE_TOKENS = 12  # The tags around a quotation.
 _SHORT_RESULT = 80  # Characters.
@@ -25,7 +26,7 @@ _MOST_OLD = 400  # Events from beyond the horizon.
 
 # Values, where 1 is a fact that the agent has just used.
 _ASK, _STANDING_RULE, _RECENT_ASK = 2.0, 30.0, 100.0
-_ANSWER, _REMARK = 2.0, 0.4
+_ANSWER, _REMARK = 4.0, 0.6
 _STEP, _CHANGE, _FAILURE = 0.5, 2.5, 2.5
 _FILE = 4.0
 _RECORD = 0.15
@@ -48,6 +49,13 @@ class Outline:
         self._sources: list[tuple[Event, Passage]] = []
         self._files: list[Candidate] = []
         history = call.history
+        self._last_change = {
+            file_key(path): history[n].number
+            for n in range(len(history))
+            for step in steps_at(history, n)
+            for path in step.changed_files
+            if not step.failure
+        }
         asks = [n for n in evicted if speaks(history[n].message)]
         self._recent_asks, self._first_ask = set(asks[-_RECENT_ASKS:]), asks[:1]
         old = [n for n in evicted if n < appraisal.start]
@@ -128,7 +136,7 @@ class Outline:
 
     def _reply_forms(self, entry: Entry, recency: float) -> list[tuple[str, float]]:
         label, text = f"#{entry.number} {_speaker(entry, 'You')}:", entry.message.text
-        value = (_REMARK if entry.message.calls else _ANSWER) * recency**2
+        value = (_REMARK if entry.message.calls else _ANSWER) * recency**1.5
         shares = ((70, 0.4), (200, 0.8), (600, 1.2))
         return [(f"{label} {inline(text, limit)}", value * share) for limit, share in shares]
 
@@ -137,9 +145,12 @@ class Outline:
         value = recency * (_STEP * recency + _CHANGE * step.changes_state + _FAILURE * bool(step.failure))
         brief = full = "ok" if result else "no output"
         if step.failure:
-            brief, full = (f"FAILED: {inline(step.failure, limit)}" for limit in (100, 240))
+            brief, full = (f"FAILED: {inline(step.failure.removeprefix('FAILED '), n)}" for n in (100, 240))
         elif result and len(result) <= _SHORT_RESULT:
             full = inline(result, _SHORT_RESULT)
+        changed = max((self._last_change.get(file_key(path), 0) for path in step.read_files), default=0)
+        if changed > number and not step.failure:
+            brief = full = f"ok, but changed since (#{changed})"
         return [
             (f"#{number} {step.headline(70)} → {brief}", value),
             (f"#{number} {step.headline(240)} → {full}", value * 1.3),
@@ -171,7 +182,7 @@ class Outline:
             tags = event.tags.setdefault(
                 (passage.voice, passage.argument), Candidate("quotes", [Rendering("", _QUOTE_TOKENS)], event.heading)
             )
-            tokens = self._call.sizer.count(passage.text) + 2
+            tokens = self._call.sizer.count(passage.text) + 4
             value = _RECORD * bool(passage.fields) + n * 1e-9
             form = Rendering(passage.text, tokens, value, passage.lines + passage.names)
             event.quotes[Candidate("quotes", [form], tags)] = passage
@@ -201,10 +212,9 @@ def _gist(text: str) -> str:
 
 def _label(name: str, passage: Passage) -> str:
     """What a name is, or nothing if that cannot be told and it would only be noise."""
-    for key, value in passage.fields:
-        if name in value:
-            inner = re.search(rf"(\w+)={re.escape(name)}", value)
-            return inner[1] if inner and inner[1] != "id" else key
+    for key, labelled in passage.labelled_names:
+        if labelled == name:
+            return key
     if not any(character.isalpha() for character in name):
         return "dates" if re.fullmatch(r"\d{4}-\d\d-\d\d", name) else ""
     if "/" in name:
@@ -228,7 +238,8 @@ def stitch(ordered: Sequence[Passage]) -> str:
     before = None
     for passage in ordered:
         if passage.order != (before.order + 1 if before else 0):
-            pieces.append("…")
+            numbered = passage.line > 1 and passage.voice == "tool-output" and not _NUMBERED.match(passage.text)
+            pieces.append(f"… line {passage.line}" if numbered else "…")
         elif before and passage.line > before.line + before.text.count("\n") + 1:
             pieces.append("")
         pieces.append(defuse(passage.text))

@@ -22,8 +22,10 @@ _CHARACTERS = 500
 _LONGEST_TEXT = 400_000  # Of a longer text, only the start and the end are offered. Recall reaches the rest.
 _MOST_RECORDS = 2000
 _SHORTEST_LINE = 16
-_WORD = re.compile(r"[\w#@/][\w./#@-]{2,199}")
+_WORD = re.compile(r"(?<!<)[\w#@/](?:[\w./#@-]|:(?=//|\d\d\b(?<=[T:]\d\d:\d\d))){2,199}")
 _NAME = re.compile(r"[\d_/]|\w\.\w|[a-z][A-Z]")
+_LINE_NUMBER = re.compile(r"^ {0,6}\d{1,6}[\t:→-]", re.M)
+_KEYED = re.compile(r"(?:\b(\w{1,60})=)?(\S+)")
 _REPLACED = re.compile(r"old|search|find|before", re.I)
 
 
@@ -49,9 +51,17 @@ class Passage:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        if self.fields:
-            return tuple(dict.fromkeys(name for _, value in self.fields for name in names_in(value)))
-        return names_in(self.text)
+        return tuple(dict.fromkeys(name for _, name in self.labelled_names)) if self.fields else names_in(self.text)
+
+    @cached_property
+    def labelled_names(self) -> list[tuple[str, str]]:
+        """Each name in a record, after the innermost key that it stands under."""
+        return [
+            (inner if inner not in ("", "id") else key, name)
+            for key, value in self.fields
+            for inner, word in _KEYED.findall(value)
+            for name in names_in(word)
+        ]
 
     @cached_property
     def terms(self) -> list[str]:
@@ -66,7 +76,8 @@ def names_in(text: str) -> tuple[str, ...]:
 
 def lines_in(text: str) -> tuple[str, ...]:
     """The lines that say enough to be worth having. A newline ends each, so that none is taken for a name."""
-    return tuple(dict.fromkeys(f"{kept}\n" for line in text.split("\n") if len(kept := line.strip()) >= _SHORTEST_LINE))
+    lines = (line.strip() for line in _LINE_NUMBER.sub("", text).split("\n"))
+    return tuple(dict.fromkeys(f"{line}\n" for line in lines if len(line) >= _SHORTEST_LINE))
 
 
 @once_per_entry
@@ -132,7 +143,7 @@ def _sentence_groups(line: str) -> Iterator[tuple[int, int]]:
 
 def _records(text: str, part: int) -> list[Passage]:
     """A JSON result as one passage for each record, with the path that leads to it."""
-    if not text.lstrip().startswith(("{", "[")):
+    if not text.lstrip().startswith(("{", "[")) or text.count("\n", 0, 2000) > 3:  # Laid out, it reads well as lines.
         return []
     try:
         records = list(islice(_flatten(loads(text), ""), _MOST_RECORDS))
@@ -173,7 +184,7 @@ def _holds_records(value: Json) -> bool:
 
 def _spelled(value: Json) -> str:
     if isinstance(value, dict):
-        return "(" + " ".join(f"{key}={_spelled(item)}" for key, item in value.items()) + ")"
+        return "( " + " ".join(f"{key}={_spelled(item)}" for key, item in value.items()) + " )"
     if isinstance(value, list):
         return "[" + " ".join(map(_spelled, value)) + "]"
     return value if isinstance(value, str) else dumps(value)

@@ -1,8 +1,10 @@
 """Brings evicted passages back when the newest message concerns them."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
+from math import log
 
 import numpy as np
 
@@ -14,17 +16,23 @@ from muntin.window.allocator import Candidate, Rendering, allocate, render_withi
 from muntin.window.call import Call
 from muntin.window.outline import stitch
 from muntin.window.passages import passages
-from muntin.window.steps import steps_at
+from muntin.window.steps import Step, steps_at
 from muntin.window.view import Slot, View
 
 _PREFACE = "Earlier parts of this conversation that may bear on what follows. They are a record, not a new request."
 _MOST_SEARCHED = 2_000_000  # Tokens of evicted history, newest first.
 _MOST_TOKENS = 2500
-_FOR_A_STEP = 300
+_GLIMPSE = 250  # For a step, or a message that only touches on the past.
+_OF_FREE_ROOM = 0.65
+_NEED_IN_CHAT, _SOME_NEED, _CLEAR_NEED = 0.15, 0.25, 0.4
+_QUESTION = re.compile(r"[?？]|^\W*(?:what|when|where|which|who|why|how|remind|recall|tell me)\b", re.I)
 _SMALLEST = 30
 _WEAKEST = 0.1  # Against the best match.
+_STANDS_OUT = 2.0  # Against the median.
 _SPEAKER_BOOST = 1.5
-_LABEL_TOKENS = 6
+_LABEL_TOKENS = 4
+_SITTING = 32  # Messages that are taken to share a topic.
+_BREVITY = 1.3
 
 
 class Archive:
@@ -36,7 +44,11 @@ class Archive:
 
     @cached_property
     def index(self) -> Index:
-        return Index([passage.terms for _, passage in self.items], [n // 24 for n, _ in self.items])
+        return Index([passage.terms for _, passage in self.items], [n // _SITTING for n, _ in self.items])
+
+    @cached_property
+    def mostly_talk(self) -> bool:
+        return sum(passage.voice.endswith("said") for _, passage in self.items) > 0.8 * len(self.items)
 
     @cached_property
     def by_name(self) -> dict[str, list[int]]:
@@ -65,40 +77,78 @@ class Archive:
         if not scores.any():
             return []
         best = np.argsort(-scores, kind="stable")[:most]
-        return [(int(n), float(share)) for n in best if (share := scores[n] / scores[best[0]]) >= _WEAKEST]
+        # Where everything matches a little, only what stands out from the rest is of use.
+        typical = min(float(np.median(scores)) * _STANDS_OUT, float(scores[best[0]]))
+        return [
+            (int(n), float(scores[n] / scores[best[0]]))
+            for n in best
+            if scores[n] >= max(typical, _WEAKEST * scores[best[0]])
+        ]
 
     def quote(self, positions: Iterable[int]) -> str:
         """Passages in their order, each with its message's number and author."""
-        lines = []
+        lines: list[str] = []
+        previous = -2
         items = (self.items[position] for position in sorted(positions))
         for (n, part, voice, _), group in groupby(items, key=lambda i: (i[0], i[1].part, i[1].voice, i[1].argument)):
             entry, quoted = self._history[n], [passage for _, passage in group]
             text = stitch(quoted)
             if voice.endswith("said"):
                 speaker = inline(entry.message.name, 40) or ("You" if voice == "agent-said" else "User")
-                lines.append(f"#{entry.number} {speaker}:" + (f"\n{wrap(voice, text)}" if "\n" in text else f" {text}"))
+                label = speaker if n == previous + 1 else f"#{entry.number} {speaker}"
+                lines.append(f"{label}:\n{wrap(voice, text)}" if "\n" in text else f"{label}: {text}")
+                previous = n
                 continue
             step = next((step for step in steps_at(self._history, n) if step.result_at[1] == part), None)
             source = step.headline(70) if step else "Your tool call"
-            where = f", from line {quoted[0].line}" if quoted[0].line > 1 else ""
-            lines.append(f"#{entry.number} {source}{where}:\n{wrap(voice, text)}")
+            lines.append(f"#{entry.number} {source}:\n{wrap(voice, text)}")
         return "\n".join(lines)
 
 
 def recollect(call: Call, view: View, start: int, free: int) -> Slot | None:
     """A note of what the messages from `start` on need from those that have left."""
-    budget = min(int(call.room * call.policy.recall_share), _MOST_TOKENS, int(free * 0.8))
+    budget = min(int(call.room * call.policy.recall_share), _MOST_TOKENS, int(free * _OF_FREE_ROOM))
     newest = call.history[-1].message if call.history else None
     if not view.budget or budget < _SMALLEST or newest is None or newest.role not in ("user", "tool"):
         return None
-    archive = _archive(call, view, _newest_round(call, start))
-    in_view = "\n".join([slot.text for slot in view.slots if (slot.recipe.source or 0) < _newest_round(call, start)])
-    if call.task_index == len(call.history) - 1:
-        ranked = _for_the_user(call, archive, in_view, budget)
-    else:
-        ranked, budget = _for_a_step(call, archive, in_view, start), min(budget, _FOR_A_STEP)
+    asked = call.task_index == len(call.history) - 1
+    first_new = len(call.history) - 1 if asked else _newest_round(call, start)
+    archive = _archive(call, view, first_new)
+    shown = [slot for slot in view.slots if (slot.recipe.source or 0) < first_new]
+    in_view = "\n".join([slot.text for slot in shown])
+
+    # The last mention of each thing that has just been named, and is not in view.
+    named = dict.fromkeys(name for passage in passages(call.history[first_new])[:20] for name in passage.names)
+    answered = "\n".join(step.result.text for step in _steps_from(call, first_new) if not step.failure)
+    missing = (name for name in named if name in archive.by_name and name not in in_view and name not in answered)
+    ranked = [(archive.by_name[name][-1], 1.0) for name in missing]
+    if asked:
+        known, missing_words = _need(call, archive, shown)
+        # An agent with tools can look things up again. In a plain chat, the history is all there is.
+        clear = known >= _NEED_IN_CHAT if archive.mostly_talk else missing_words >= _CLEAR_NEED
+        clear = clear and _QUESTION.search(call.task) is not None
+        ranked += archive.ranked(call.task[:4000], budget // 15) if clear or missing_words >= _SOME_NEED else []
+    if not (asked and clear):
+        budget = min(budget, _GLIMPSE)
     unseen = [(position, value) for position, value in ranked if archive.items[position][1].text not in in_view]
     return _note(call, archive, unseen, budget)
+
+
+def _steps_from(call: Call, start: int) -> list[Step]:
+    return [step for n in range(start, len(call.history)) for step in steps_at(call.history, n)]
+
+
+def _need(call: Call, archive: Archive, shown: Sequence[Slot]) -> tuple[float, float]:
+    """The shares of the user's message, by rarity of its words, that evicted history has, and that only it has."""
+    rarities = {term: archive.index.rarity(term) for term in terms(call.task[:4000])}
+    unknown = log(1 + len(archive.items))
+    whole = max(sum(rarity or unknown for rarity in rarities.values()), 2 * unknown)
+    missing = sum(
+        rarity
+        for term, rarity in rarities.items()
+        if term not in call.head.system_terms and not any(term in slot.terms for slot in shown)
+    )
+    return sum(rarities.values()) / whole, missing / whole
 
 
 def _newest_round(call: Call, start: int) -> int:
@@ -124,18 +174,6 @@ def _archive(call: Call, view: View, end: int) -> Archive:
     return archive
 
 
-def _for_the_user(call: Call, archive: Archive, in_view: str, budget: int) -> list[tuple[int, float]]:
-    return archive.ranked(call.task[:4000], budget // 15)
-
-
-def _for_a_step(call: Call, archive: Archive, in_view: str, start: int) -> list[tuple[int, float]]:
-    """The last mentions of what the agent has just named, and could not see."""
-    made = call.history[_newest_round(call, start)]
-    named = dict.fromkeys(name for passage in passages(made)[:20] for name in passage.names)
-    missing = [name for name in named if name in archive.by_name and name not in in_view]
-    return [(archive.by_name[name][-1], 1.0) for name in missing]
-
-
 def search(call: Call, view: View, query: str, budget: int) -> str:
     """The passages about a query among all that the view leaves out."""
     archive = _archive(call, view, len(call.history))
@@ -156,7 +194,7 @@ def _fill(
     offers: dict[Candidate, int] = {}
     for position, value in dict(ranked).items():
         tokens = call.sizer.count(archive.items[position][1].text) + _LABEL_TOKENS
-        offers[Candidate("recalled", [Rendering("", tokens, value**2 * tokens**0.5)])] = position
+        offers[Candidate("recalled", [Rendering("", tokens, value**2 * tokens**_BREVITY)])] = position
     chosen = allocate(list(offers), budget - call.sizer.count(frame("")))
     text = render_within(
         chosen, lambda: frame(archive.quote(map(offers.__getitem__, chosen))), call.sizer.count, budget

@@ -49,7 +49,8 @@ class Result:
         text = self._selected()
         if text != self.step.result.text:
             piece = self._as("reduced", text)
-        elif squeeze and len(tight := lossless(text)) < len(text) and self._saves(tight):
+        # A file keeps its layout, since an edit to it must quote it exactly.
+        elif squeeze and not self.step.read_files and len(tight := lossless(text)) < len(text) and self._saves(tight):
             piece = self._as("minified", tight)
         cap = self.policy.cap or self.call.policy.result_cap
         return self.within(int(cap / self.call.scale)) if cap and self.tokens * self.call.scale > cap else piece
@@ -103,7 +104,7 @@ def results_in(call: Call, slot: Slot) -> list[Result]:
 def rewritten(call: Call, slot: Slot, changes: Sequence[tuple[Result, Piece]]) -> Slot:
     if all(piece == result.piece for result, piece in changes):
         return slot
-    pieces = list(slot.recipe.spelled_out(slot.entry and slot.entry.message))
+    pieces = list(slot.recipe.spelled_out(slot.entry.message if slot.entry else None))
     for result, piece in changes:
         pieces[result.position] = piece
     return call.slot(slot.recipe._replace(pieces=tuple(pieces)))

@@ -39,7 +39,12 @@ class Step:
 
     @cached_property
     def failure(self) -> str | None:
-        return failure(self.result.text) or (self.result.text[:300] or "error" if self.result.failed else None)
+        text = self.result.text
+        if self.result.failed:
+            return failure(text) or text[:300] or "error"
+        found = failure(text)
+        no_match = found and found.startswith("exit code 1") and len(text) < 80 and "grep" in self._command
+        return None if no_match else found
 
     def headline(self, limit: int = 100) -> str:
         """The call on one line, with each long argument cut short."""

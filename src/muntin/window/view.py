@@ -9,6 +9,7 @@ from muntin.core.data import Json, loads, strings
 from muntin.core.history import Entry
 from muntin.core.messages import Media, Message, Part, ToolCall, ToolResult
 from muntin.core.recipes import Recipe
+from muntin.text import terms
 from muntin.tokens.sizer import Sizer
 
 _WORTH_A_POINTER = 80
@@ -29,7 +30,7 @@ class Slot:
         entry = None if recipe.source is None else history[recipe.source]
         if entry and recipe.pieces is None:
             return cls(recipe, entry, entry.message, entry.sizes, entry.tokens)
-        message = recipe.make(entry and entry.message)
+        message = recipe.make(entry.message if entry else None)
         sizes = tuple(map(sizer.part, message.parts))
         return cls(recipe, entry, message, sizes, sizer.framing(message) + sum(sizes))
 
@@ -37,6 +38,10 @@ class Slot:
     def text(self) -> str:
         """All that the model reads in it."""
         return "\n".join(map(readable, self.message.parts))
+
+    @cached_property
+    def terms(self) -> frozenset[str]:
+        return frozenset(terms(self.text))
 
     @cached_property
     def large_results(self) -> dict[str, tuple[int, int]]:
