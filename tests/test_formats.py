@@ -249,6 +249,15 @@ def test_a_gemini_response_pairs_without_its_calls_id_and_stays_an_object():
         ]
 
 
+@pytest.mark.parametrize(("given", "sent"), [({}, {}), ({"id": "stale"}, {"id": "7"})])
+def test_a_gemini_responses_id_never_contradicts_its_call(given, sent):
+    def body(id):
+        answer = {"role": "user", "parts": [{"functionResponse": {"name": "f", "response": {}, **id}}]}
+        return {"contents": [{"role": "model", "parts": [{"functionCall": {"id": "7", "name": "f"}}]}, answer]}
+
+    assert write("gemini", *read("gemini", body(given))) == body(sent)
+
+
 @pytest.mark.parametrize(
     ("format", "item", "role", "sticky"),
     [

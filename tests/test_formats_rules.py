@@ -171,6 +171,7 @@ def lengthen_lifetime(body):
         ("anthropic", lambda b: b.pop("max_tokens"), "max_tokens"),
         ("anthropic", lambda b: b.update(thinking={"type": "adaptive"}, tool_choice={"type": "any"}), "forces"),
         ("anthropic", lambda b: history(b).insert(0, {"role": "system", "content": "x"}), "messages[0] is a system"),
+        ("anthropic", lambda b: b.update(system=[{"type": "text", "text": " "}]), "blank"),
         ("bedrock", lambda b: b.pop("toolConfig"), "toolConfig"),
         ("bedrock", lambda b: history(b).append(history(b)[0]), "messages[5] has the role"),
         ("bedrock", lambda b: history(b)[4]["content"][0]["toolResult"].update(content=[]), "without content"),

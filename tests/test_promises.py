@@ -112,6 +112,19 @@ def test_a_history_with_messages_missing_is_made_valid(format, budget):
     assert repaired
 
 
+@pytest.mark.parametrize(("format", "key"), [("anthropic", "content"), ("bedrock", "content"), ("gemini", "parts")])
+def test_a_reply_that_was_stored_in_pieces_keeps_its_results(format, key):
+    calls = (wire.Call("a", {}, "one"), wire.Call("a", {}, "two"))
+    whole = wire.build(
+        format, wire.Conversation((wire.User("Go."), wire.Step("On it.", calls)), tools=(wire.Tool("a"),))
+    )
+    task, reply, results = whole[wire.FIELDS[format]]
+    pieces = {**whole, wire.FIELDS[format]: [task, *({**reply, key: [block]} for block in reply[key]), results]}
+    fitted = fit(pieces, budget=ROOMY, policy=Policy(cache_marks=False))
+    assert fitted.request == (pieces if format == "anthropic" else whole)  # Only Anthropic joins them itself.
+    assert not fitted.report.repairs
+
+
 @every_run
 def test_the_task_survives(format, seed):
     for exchange in replay(format, seed)[1]:
@@ -133,7 +146,9 @@ def test_sent_is_frozen(format, seed):
             earlier = wire.items(format, before.sent)
             assert wire.items(format, now.sent)[: len(earlier)] == earlier
             assert wire.head(format, now.sent) == wire.head(format, before.sent)
-    assert sum(bool(exchange.report.compaction) for exchange in exchanges) <= len(exchanges) / 3
+    # A huge result may cost two compactions: one to make room for it, and one to be rid of it.
+    huge = sum(any(len(text) > 5_000 for text in texts(turn)) for turn in exchanges[-1].turns)
+    assert sum(bool(exchange.report.compaction) for exchange in exchanges) <= 2 * huge + len(exchanges) / 6
 
 
 @every_format

@@ -1,7 +1,7 @@
 """The rules that each provider refuses a request for breaking."""
 
 import re
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from wire.reading import camel, head, items, prefixes, seal
 from wire.sdk_types import mismatch
@@ -129,15 +129,16 @@ def _anthropic(body):
     ordered = {key: body.get(key) for key in ("tools", "system", "messages", "cache_control")}
     yield from _marks(list(_values(ordered, "cache_control")))
     waiting, running = [], set()
-    for message in items("anthropic", body):
-        results = [block for block in message["content"] if block["type"] == "tool_result"]
-        if message["content"][: len(results)] != results:
+    for _, turns in groupby(items("anthropic", body), lambda turn: turn["role"]):  # The provider merges these.
+        content = [block for turn in turns for block in turn["content"]]
+        results = [block for block in content if block["type"] == "tool_result"]
+        if content[: len(results)] != results:
             yield "other content before a result"
         if sorted(r["tool_use_id"] for r in results if r["tool_use_id"] not in running) != sorted(waiting):
             yield "calls and results do not pair"
         for result in results:
             (running.add if result.get("status") == "running" else running.discard)(result["tool_use_id"])
-        waiting = [block["id"] for block in message["content"] if block["type"] == "tool_use"]
+        waiting = [block["id"] for block in content if block["type"] == "tool_use"]
     if waiting:
         yield "calls and results do not pair"
     yield from _claude("anthropic", body)
@@ -188,8 +189,10 @@ def _gemini(body):
         responses = [part["functionResponse"] for part in turn["parts"] if "functionResponse" in part]
         if not turn["parts"]:
             yield "an empty turn"
-        if sorted((r["name"], r.get("id", "")) for r in responses) != sorted(waiting):
+        if sorted(response["name"] for response in responses) != sorted(name for name, _ in waiting):
             yield "calls and responses do not pair"
+        if any((response["name"], response["id"]) not in waiting for response in responses if "id" in response):
+            yield "a response with an id that no call has"
         if responses and any("text" in part for part in turn["parts"]):
             yield "text in a turn of responses"
         if calls and before == "model":

@@ -27,13 +27,13 @@ from muntin.formats.tools import Choice, declare
 _ROLES: Mapping[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _KNOWN = frozenset({"role", "content"})
 _STICKY = ("compaction", "tool_addition", "tool_removal", "mcp_tool_listing")
-_MARKABLE = ("image", "document", "search_result", "tool_use", "tool_result")
+_MARKABLE = ("text", "image", "document", "search_result", "tool_use", "tool_result")
 
 
 class Anthropic(Format):
     name = "anthropic"
     field = "messages"
-    rules = Rules(leading_user=True, no_blank_text=True, system_before_reply=True)
+    rules = Rules(leading_user=True, no_blank_text=True, split_replies=True, system_before_reply=True)
     _tool_name = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
     def decode(self, item: Json, place: str) -> Message:
@@ -82,6 +82,8 @@ class Anthropic(Format):
             yield "max_tokens is missing"
         if body["messages"]:
             yield "messages[0] is a system message"
+        if isinstance(body.get("system"), list) and any(_is_blank(block) for block in body["system"]):
+            yield "system has a blank text block"
         if is_thinking(body) and self._choice(body).mode == "required":
             yield "tool_choice forces a call while thinking is on"
         for message, place in messages:
@@ -105,6 +107,17 @@ class Anthropic(Format):
         if marked and loaded and marked[-1] not in definitions:  # The mark meant "the tools end here".
             definitions[loaded[-1]] = {**definitions[loaded[-1]], "cache_control": marked[-1]["cache_control"]}
         return {**body, "tools": definitions}
+
+    def _history(self, envelope: Envelope, messages: Sequence[Message]) -> list[Json]:
+        items: list[Json] = []
+        for message in messages:
+            if message.edited or message.wire is None:
+                if any(result.wire is None for result in message.results):
+                    _join_reply(items)
+                items += self._spell(message)
+            else:
+                items.append(message.wire)
+        return items
 
     def _spell(self, message: Message) -> list[Json]:
         blocks = [_spell_result(result) for result in message.results]
@@ -141,8 +154,19 @@ class _CacheControls(Marks):
         return False
 
 
+def _is_blank(block: Json) -> bool:
+    return block.get("type") == "text" and not block["text"].strip()
+
+
 def _takes_mark(block: Json) -> bool:
-    return bool(block["text"].strip()) if block["type"] == "text" else block["type"] in _MARKABLE
+    return block.get("type") in _MARKABLE and not _is_blank(block)
+
+
+def _join_reply(items: list[Json]) -> None:
+    """Make one turn of the assistant's last ones, as the provider would, so that results directly follow calls."""
+    while [item["role"] for item in items[-2:]] == ["assistant", "assistant"]:
+        blocks = [part.wire for item in items[-2:] for part in read_content(item, "content", "", _read_block)]
+        items[-2:] = [{**items[-2], "content": blocks}]
 
 
 def _read_block(block: Json, place: str) -> Part:

@@ -37,7 +37,7 @@ _NO_TOOL = Tool("no_tool", "Never call this.", {"type": "object", "properties": 
 class Bedrock(Format):
     name = "bedrock"
     field = "messages"
-    rules = Rules(leading_user=True, no_blank_text=True, system_before_reply=True)
+    rules = Rules(leading_user=True, no_blank_text=True, split_replies=True, system_before_reply=True)
 
     def decode(self, item: Json, place: str) -> Message:
         role = one_of(expect(item, dict, place), "role", _ROLES, place)

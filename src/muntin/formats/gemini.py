@@ -29,7 +29,7 @@ _SIGNING_MODEL = re.compile(r"gemini-[3-9]")
 class Gemini(Format):
     name = "gemini"
     field = "contents"
-    rules = Rules(leading_user=True)
+    rules = Rules(leading_user=True, split_replies=True)
     _tool_name = re.compile(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}")
 
     def split(self, body: Mapping[str, object]) -> Split:
@@ -109,6 +109,8 @@ class Gemini(Format):
         for (earlier, _), (message, place) in pairwise(messages):
             if earlier.role == "assistant" and message.calls:
                 yield f"{place} has calls, but does not follow a user turn or responses"
+            elif earlier.calls and message.role == "assistant":
+                yield f"{place} stands between calls and their responses"
             if earlier.results and message.results:
                 yield f"{place} has responses that belong in the turn before it"
         yield from (f"{place} has text beside responses" for m, place in messages if m.results and m.text)

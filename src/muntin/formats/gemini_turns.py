@@ -107,11 +107,12 @@ def write_history(messages: Sequence[Message]) -> list[Json]:
             turns.append(item)
             if role == last == "tool":
                 _merge_last(turns)
-            while role == last == "assistant" and message.calls and _follows_the_model(turns):
+            while role == last == "assistant" and _splits_calls(turns):
                 _merge_last(turns)
             last = role
-        if rewritten and any(result.wire is None for result in message.results):
-            _give_ids(turns)
+            if role == "tool" and len(turns) > 1:
+                fill = rewritten and any(result.wire is None for result in message.results)
+                turns[-1] = _with_ids(turns[-1], turns[-2], fill=fill)
     return turns
 
 
@@ -173,8 +174,12 @@ def _with_note(item: Json, text: str) -> Json:
     return {**turn, "parts": parts}
 
 
-def _follows_the_model(turns: list[Json]) -> bool:
-    return len(turns) > 1 and as_turn(turns[-2]).get("role") == "model"
+def _splits_calls(turns: list[Json]) -> bool:
+    """Whether the last two turns are one reply with calls, as a stream leaves it."""
+    pair = [as_turn(turn) for turn in turns[-2:]]
+    parts = (part for turn in pair for part in turn.get("parts") or ())
+    is_reply = [turn.get("role") for turn in pair] == ["model", "model"]
+    return is_reply and any(setting(part, "functionCall", "") for part in parts)
 
 
 def _merge_last(turns: list[Json]) -> None:
@@ -182,17 +187,23 @@ def _merge_last(turns: list[Json]) -> None:
     turns[-2:] = [{**earlier, "parts": [*(earlier.get("parts") or ()), *(later.get("parts") or ())]}]
 
 
-def _give_ids(turns: list[Json]) -> None:
-    """Give the newest responses the ids of their calls, which a response that Muntin wrote does not know."""
-    position = next(n for n in reversed(range(len(turns))) if _responses(turns[n]))
-    parts = list(turns[position]["parts"])
-    calls = [setting(part, "functionCall", "") for part in as_turn(turns[position - 1]).get("parts") or ()]
-    keys = {n: field_name(parts[n], "functionResponse") for n in _responses(turns[position])}
-    answered = [parts[n][key].get("id") for n, key in keys.items()]
-    calls = [call for call in calls if call.get("id") and call["id"] not in answered]
+def _with_ids(item: Json, reply: Json, *, fill: bool) -> Json:
+    """Responses whose ids agree with their pairing by name. `fill` gives an id to those without, such as our own."""
+    parts = list(as_turn(item)["parts"])
+    keys = {n: field_name(parts[n], "functionResponse") for n in _responses(item)}
+    calls = [setting(part, "functionCall", "") for part in as_turn(reply).get("parts") or ()]
+    unmatched = []
     for n, key in keys.items():
-        call = next((call for call in calls if call["name"] == parts[n][key]["name"]), None)
-        if call and not parts[n][key].get("id"):
+        response = parts[n][key]
+        named = [call for call in calls if call.get("name") == response["name"]]
+        if same := [call for call in named if call.get("id") == response.get("id")]:
+            calls.remove(same[0])
+        elif named and (fill or response.get("id")):
+            unmatched.append(n)
+    for n in unmatched:
+        response = parts[n][keys[n]]
+        if call := next((call for call in calls if call.get("name") == response["name"]), None):
             calls.remove(call)
-            parts[n] = {**parts[n], key: {**parts[n][key], "id": call["id"]}}
-    turns[position] = {**turns[position], "parts": parts}
+            identity = {"id": call["id"]} if call.get("id") else {}
+            parts[n] = {**parts[n], keys[n]: without(response, "id") | identity}
+    return {**as_turn(item), "parts": parts} if unmatched else item
