@@ -13,8 +13,8 @@ import pytest
 from muntin import Engine, Model, Policy, Report
 
 MODEL = "smollm2"
-BUDGET = 1000
-TURNS = 14
+BUDGET = 900
+TURNS = 11
 SYSTEM = "You keep the records of a warehouse. Answer briefly."
 SCHEMA = {"type": "object", "properties": {"aisle": {"type": "string"}}, "required": ["aisle"]}
 TOOL = {"name": "inspect", "description": "Report on one aisle."}
@@ -86,14 +86,18 @@ def histories(provider):
     history = []
     for turn in range(TURNS):
         aisle = f"A{turn}"
-        history.append({"role": "user", "content": f"What is on the shelves of aisle {aisle}?"})
+        history.append(
+            {"role": "user", "content": f"What is on the shelves of aisle {aisle}, and is all of it fit to ship?"}
+        )
         yield history
         shelves = (
             f"Shelf {n} of {aisle} holds {GOODS[(turn + n) % len(GOODS)]}, dry and in good order." for n in range(7)
         )
         history += provider.tool_round(f"call_{turn}", {"aisle": aisle}, "\n".join(shelves))
         yield history
-        history.append({"role": "assistant", "content": f"Aisle {aisle} is fully stocked."})
+        history.append(
+            {"role": "assistant", "content": f"Aisle {aisle} is fully stocked, and nothing in it is damaged."}
+        )
 
 
 @pytest.fixture(scope="module", params=[OpenAIChat, Anthropic])
