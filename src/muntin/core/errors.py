@@ -29,5 +29,13 @@ class RecallError(MuntinError, LookupError):
     """A ref is malformed, expired, from a dry run, or another owner's."""
 
 
+class BlockError(MuntinError):
+    """A required block could not be loaded. The message names it."""
+
+
+class ReplyError(MuntinError, ValueError):
+    """A model's reply does not match the output schema."""
+
+
 class StoreError(MuntinError):
     """The store cannot be opened, read or written."""

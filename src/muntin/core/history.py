@@ -30,6 +30,8 @@ class Entry:
     message: Message
     sizes: tuple[int, ...]  # The tokens of each part.
     tokens: int
+    total: int  # The tokens of the history up to and including it.
+    results_total: int  # Those of them in tool messages.
     memo: dict[object, Any] = field(default_factory=dict, repr=False)
 
     def ref(self, part: int) -> str:

@@ -22,6 +22,8 @@ def _compiles(pattern: str) -> str:
 Pattern = Annotated[str, AfterValidator(_compiles)]
 Tokens = Annotated[int, Field(gt=0, strict=True)]
 Share = Annotated[float, Field(gt=0, le=1)]
+Amount = Annotated[int, Field(ge=0, strict=True)] | Annotated[float, Field(ge=0, le=1, strict=True)]
+LayerName = Literal["history", "tools", "blocks", "recalled"]
 Price = Annotated[float, Field(ge=0)]
 
 
@@ -70,6 +72,32 @@ class Model(Options):
     binds_thinking: bool | None = None
 
 
+class Limits(Options):
+    """A layer's room. A whole number is tokens, and a fraction is a share of the budget."""
+
+    floor: Amount | None = None
+    cap: Amount | None = None
+
+
+class Summaries(Options):
+    """Has an LLM summarise older turns in the background. A turn ends with each reply of the model."""
+
+    model: Any  # A pydantic-ai model, or its name.
+    keep_turns: Annotated[int, Field(ge=0)] = 4
+    group_turns: Annotated[int, Field(gt=0)] = 8
+    tokens: Tokens = 200
+    input_tokens: Annotated[int, Field(ge=500)] = 6000
+
+
+def _floors_make_sense(layers: Mapping[str, Limits]) -> Mapping[str, Limits]:
+    for name, limits in layers.items():
+        if limits.floor is not None and name in ("tools", "recalled"):
+            raise ValueError(f"{name} takes a cap but no floor")
+        if limits.cap is not None and type(limits.floor) is type(limits.cap) and (limits.floor or 0) > limits.cap:
+            raise ValueError(f"the floor of {name} is above its cap")
+    return layers
+
+
 class Policy(Options):
     """How requests are fitted. docs/policy.md explains each option."""
 
@@ -79,14 +107,15 @@ class Policy(Options):
     pin: tuple[Pattern, ...] = ()
     result_cap: Tokens | None = None
     tools: Mapping[str, ToolPolicy] = {}
-    tool_share: Share | None = None
-    recall_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    layers: Annotated[Mapping[LayerName, Limits], AfterValidator(_floors_make_sense)] = {}
     serve: tuple[Literal["recall", "find_tools"], ...] = ()
     loop_notices: bool = True
     cache_marks: bool = True
     reply_reserve: Tokens | None = None
     models: Mapping[str, Model] = {}
     counter: Callable[[str], int] | None = Field(default=None, exclude=True)
+    processors: Annotated[tuple[Callable[..., Any], ...], Field(max_length=16, exclude=True)] = ()
+    summaries: Summaries | None = Field(default=None, exclude=True)
 
     @cached_property
     def identity(self) -> str:

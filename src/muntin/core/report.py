@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from typing import Literal
 
 from muntin.core.data import Json
 
 
 @dataclass(frozen=True, slots=True)
 class Omission:
-    """One part of a message that the model does not see in full. `engine.recall(ref)` returns it."""
+    """One part of a message, or a block, that the model does not see in full. `engine.recall(ref)` returns it."""
 
     ref: str
-    message: int  # Its index in the caller's list.
+    message: int | None  # Its index in the caller's list; None for a block.
     what: str
     reason: str
     original_tokens: int
@@ -22,6 +23,27 @@ class Omission:
 class Layer:
     original_tokens: int
     tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class BlockReport:
+    name: str
+    status: Literal["sent", "updated", "unchanged", "left out", "idle", "failed", "dropped"]
+    reason: str  # Why it is not whole, and what it lost to.
+    original_tokens: int
+    tokens: int
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """What one processor did."""
+
+    name: str
+    added: int
+    dropped: int
+    rewritten: int
+    tokens_saved: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +67,8 @@ class Report:
     cache_break: str | None
     cost: float | None
     original_cost: float | None
+    blocks: tuple[BlockReport, ...] = ()
+    stages: tuple[Stage, ...] = ()
 
     def to_dict(self) -> dict[str, Json]:
         return asdict(self)

@@ -98,6 +98,7 @@ class Engine:
         call = Call(
             head,
             history,
+            transcript.messages,
             format.rules,
             policy,
             budget=check.default_budget(head, policy) if budget is None else check.checked_budget(budget),

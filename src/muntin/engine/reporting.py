@@ -40,9 +40,9 @@ def build_report(call: Call, format: str, before: Resumed, decision: Decision, o
     for slot in view.slots:
         layer = _layer(slot)
         sent[layer] += slot.tokens
-    history_tokens = sum([entry.tokens for entry in call.history])
-    given["results"] = sum([entry.tokens for entry in call.history if entry.message.role == "tool"])
-    given["messages"] = history_tokens - given["results"]
+    if call.history:
+        given["results"] = call.history[-1].results_total
+        given["messages"] = call.history[-1].total - given["results"]
     names = ("system", "tools", "schema", "messages", "results", "digest", "recalled", "notices")
     layers = {name: Layer(scaled(given[name]), scaled(sent[name])) for name in names if given[name] or sent[name]}
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from muntin.core.data import Json, fingerprint, plain
 from muntin.core.errors import InputError
 from muntin.core.history import Entry, Owner
+from muntin.core.messages import Message
 from muntin.core.policy import Policy
 from muntin.formats import Format
 from muntin.formats.base import Split
@@ -30,7 +31,7 @@ class Transcript:
     outer: Json
     entries: list[Entry]
     items: list[Json]
-    tokens: int
+    messages: list[Message]
     view_id: str = ""
     view: View = field(default_factory=View)
 
@@ -66,17 +67,20 @@ class Transcripts:
             head = Head(envelope, Sizer.of(envelope.model, policy))
         if base is None or base.head.sizer != head.sizer:
             base, same = None, 0
-        entries, items = (base.entries[:same], base.items[:same]) if base else ([], [])
+        entries, items, messages = (
+            (base.entries[:same], base.items[:same], base.messages[:same]) if base else ([], [], [])
+        )
+        seed = fingerprint([*owner, format.name])
         for n in range(same, len(history)):
             known = base.entries[n] if base and n < len(base.entries) else None
-            parent = entries[-1].id if n else fingerprint([*owner, format.name])
-            if known and base and n and base.entries[n - 1].id != parent:
+            if known and base and n and base.entries[n - 1].id != entries[-1].id:
                 known = None
-            entries.append(_entry(history[n], split.offset + n, parent, known, format, head.sizer))
-            items.append(entries[-1].message.wire)
-        tokens = sum([entry.tokens for entry in entries])
+            entry = _entry(history[n], split.offset + n, entries[-1] if n else seed, known, format, head.sizer)
+            entries.append(entry)
+            items.append(entry.message.wire)
+            messages.append(entry.message)
         view_id, view = (base.view_id, base.view) if base else ("", View())
-        return Transcript(key, head, outer, entries, items, tokens, view_id, view), base
+        return Transcript(key, head, outer, entries, items, messages, view_id, view), base
 
     def keep(self, transcript: Transcript, base: Transcript | None) -> None:
         count = len(base.entries) if base else 0
@@ -100,7 +104,10 @@ class Transcripts:
 
 
 def _weight(transcripts: Sequence[Transcript]) -> int:
-    return sum(transcript.tokens + transcript.head.system_tokens + _OVERHEAD for transcript in transcripts)
+    return sum(
+        transcript.entries[-1].total + transcript.head.tokens(transcript.head.envelope.tools) + _OVERHEAD
+        for transcript in transcripts
+    )
 
 
 def _closest(alike: Sequence[Transcript], history: list[object]) -> tuple[Transcript | None, int]:
@@ -119,8 +126,8 @@ def _closest(alike: Sequence[Transcript], history: list[object]) -> tuple[Transc
     return best, max(most, 0)
 
 
-def _entry(given: object, number: int, parent: str, known: Entry | None, format: Format, sizer: Sizer) -> Entry:
-    """`known` is the entry that followed the same messages before."""
+def _entry(given: object, number: int, parent: Entry | str, known: Entry | None, format: Format, sizer: Sizer) -> Entry:
+    """`parent` is the entry before, or the seed of the chain. `known` is the entry that followed it last time."""
     if known and known.message.wire == given:
         return known
     place = f"{format.field}[{number}]"
@@ -132,5 +139,11 @@ def _entry(given: object, number: int, parent: str, known: Entry | None, format:
     if known and known.content_hash == content_hash:  # Only its cache marks have moved.
         return replace(known, message=message)
     sizes = tuple(map(sizer.part, message.parts))
-    entry_id = fingerprint(parent + content_hash)[:16]
-    return Entry(entry_id, content_hash, number, message, sizes, sizer.framing(message) + sum(sizes))
+    tokens = sizer.framing(message) + sum(sizes)
+    chain, total, results = (
+        (parent, 0, 0) if isinstance(parent, str) else (parent.id, parent.total, parent.results_total)
+    )
+    results += tokens if message.role == "tool" else 0
+    return Entry(
+        fingerprint(chain + content_hash)[:16], content_hash, number, message, sizes, tokens, total + tokens, results
+    )

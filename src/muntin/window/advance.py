@@ -13,7 +13,7 @@ from muntin.window.essentials import Essentials, essentials
 from muntin.window.loops import find_loop
 from muntin.window.recollection import recollect
 from muntin.window.results import point_at_repeats, tidy
-from muntin.window.toolset import choose_tools, revise_tools, tools_for
+from muntin.window.toolset import choose_tools, first_tools, revise_tools, tools_for
 from muntin.window.view import Slot, View, total
 
 _WELL_WITHIN = 0.5  # Up to this share of the budget, results are left as they are.
@@ -57,7 +57,7 @@ def _place(call: Call, before: View, closing: int) -> tuple[View, str | None]:
     sent = [s for s in before.slots if not (retried and s.recipe.note == "closing" and _is_last_note(s, before.slots))]
     stale = _why_start_over(call, before)
     if stale:
-        sent, view = [], replace(view, budget=0, memo={}, tools=choose_tools(call) if call.policy.tool_share else None)
+        sent, view = [], replace(view, budget=0, memo={}, tools=first_tools(call))
     arrived = [call.slot(recipe) for recipe in call.mended(0 if stale else before.length)]
     limit = int(call.room * call.policy.trigger)
 
@@ -101,7 +101,7 @@ def _why_start_over(call: Call, before: View) -> str | None:
         if any(n < before.length and n not in whole for n in call.pinned):
             return "a message that had been left out is now pinned"
     if call.budget > before.budget > 0:
-        everything = call.head.tokens(tools_for(call, None)) + sum(entry.tokens for entry in call.history)
+        everything = call.head.tokens(tools_for(call, None)) + call.history[-1].total
         if everything <= call.room or call.budget >= before.budget * _MUCH_LARGER:
             return f"the budget grew from {before.budget:,} to {call.budget:,}"
     return None

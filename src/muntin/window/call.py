@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from muntin.core.history import Entry
 from muntin.core.messages import Message, Rules
-from muntin.core.policy import Policy
+from muntin.core.policy import LayerName, Policy
 from muntin.core.recipes import Recipe
 from muntin.core.repair import mend
 from muntin.tokens.sizer import Sizer
@@ -18,6 +19,7 @@ from muntin.window.view import Slot
 class Call:
     head: Head
     history: Sequence[Entry]
+    messages: Sequence[Message]  # Those of `history`.
     rules: Rules
     policy: Policy
     budget: int  # As the caller gave it.
@@ -36,6 +38,12 @@ class Call:
         """The budget in the sizer's tokens, which all of this package counts in."""
         return int(self.budget / self.scale)
 
+    def limit(self, layer: LayerName, bound: Literal["floor", "cap"]) -> int | None:
+        amount = getattr(self.policy.layers.get(layer), bound, None)
+        if amount is None:
+            return None
+        return int(amount * self.room if isinstance(amount, float) else amount / self.scale)
+
     @cached_property
     def task_index(self) -> int | None:
         """The newest message in which the user speaks."""
@@ -49,8 +57,7 @@ class Call:
         return Slot.of(recipe, self.history, self.sizer)
 
     def mended(self, start: int = 0) -> list[Recipe]:
-        messages = [entry.message for entry in self.history]
-        return list(mend(messages, self.rules, start=start, remote=self.head.envelope.remote))
+        return list(mend(self.messages, self.rules, start=start, remote=self.head.envelope.remote))
 
 
 def speaks(message: Message) -> bool:

@@ -16,7 +16,7 @@ from muntin.window.allocator import Candidate, Rendering, allocate, render_withi
 from muntin.window.call import Call
 from muntin.window.outline import stitch
 from muntin.window.passages import passages
-from muntin.window.steps import Step, steps_at
+from muntin.window.steps import steps_at
 from muntin.window.view import Slot, View
 
 _PREFACE = "Earlier parts of this conversation that may bear on what follows. They are a record, not a new request."
@@ -27,6 +27,9 @@ _OF_FREE_ROOM = 0.65
 _NEED_IN_CHAT, _SOME_NEED, _CLEAR_NEED = 0.15, 0.25, 0.4
 _QUESTION = re.compile(r"[?？]|^\W*(?:what|when|where|which|who|why|how|remind|recall|tell me)\b", re.I)
 _SMALLEST = 30
+_SHORT_PASSAGE = 15
+_QUERY_LENGTH = 4000
+_MOST_READ = 20  # Passages of a step that are searched for names.
 _WEAKEST = 0.1  # Against the best match.
 _STANDS_OUT = 2.0  # Against the median.
 _SPEAKER_BOOST = 1.5
@@ -107,40 +110,40 @@ class Archive:
 
 def recollect(call: Call, view: View, start: int, free: int) -> Slot | None:
     """A note of what the messages from `start` on need from those that have left."""
-    budget = min(int(call.room * call.policy.recall_share), _MOST_TOKENS, int(free * _OF_FREE_ROOM))
-    newest = call.history[-1].message if call.history else None
-    if not view.budget or budget < _SMALLEST or newest is None or newest.role not in ("user", "tool"):
+    cap = call.limit("recalled", "cap")
+    budget = min(_MOST_TOKENS if cap is None else cap, int(free * _OF_FREE_ROOM))
+    if not view.budget or budget < _SMALLEST or not call.history or call.messages[-1].role not in ("user", "tool"):
         return None
     asked = call.task_index == len(call.history) - 1
     first_new = len(call.history) - 1 if asked else _newest_round(call, start)
+    shown = [slot for slot in reversed(view.slots) if (slot.recipe.source or 0) < first_new]
+
+    def in_view(text: str) -> bool:
+        return any(text in slot.text for slot in shown)
+
+    # What has just been named, though neither the window nor the tool's answer shows it.
+    steps = [step for n in range(first_new, len(call.history)) for step in steps_at(call.history, n)]
+    answers = "\n".join(step.result.text for step in steps if not step.failure)
+    named = dict.fromkeys(name for passage in passages(call.history[first_new])[:_MOST_READ] for name in passage.names)
+    unseen = [name for name in named if name not in answers and not in_view(name)]
+    if not (asked or unseen):
+        return None
     archive = _archive(call, view, first_new)
-    shown = [slot for slot in view.slots if (slot.recipe.source or 0) < first_new]
-    in_view = "\n".join([slot.text for slot in shown])
+    ranked = [(archive.by_name[name][-1], 1.0) for name in unseen if name in archive.by_name]
 
-    # The last mention of each thing that has just been named, and is not in view.
-    named = dict.fromkeys(name for passage in passages(call.history[first_new])[:20] for name in passage.names)
-    answered = "\n".join(step.result.text for step in _steps_from(call, first_new) if not step.failure)
-    missing = (name for name in named if name in archive.by_name and name not in in_view and name not in answered)
-    ranked = [(archive.by_name[name][-1], 1.0) for name in missing]
-    if asked:
-        known, missing_words = _need(call, archive, shown)
-        # An agent with tools can look things up again. In a plain chat, the history is all there is.
-        clear = known >= _NEED_IN_CHAT if archive.mostly_talk else missing_words >= _CLEAR_NEED
-        clear = clear and _QUESTION.search(call.task) is not None
-        ranked += archive.ranked(call.task[:4000], budget // 15) if clear or missing_words >= _SOME_NEED else []
-    if not (asked and clear):
-        budget = min(budget, _GLIMPSE)
-    unseen = [(position, value) for position, value in ranked if archive.items[position][1].text not in in_view]
-    return _note(call, archive, unseen, budget)
-
-
-def _steps_from(call: Call, start: int) -> list[Step]:
-    return [step for n in range(start, len(call.history)) for step in steps_at(call.history, n)]
+    known, missing = _need(call, archive, shown) if asked else (0.0, 0.0)
+    # An agent with tools can look things up again. In a plain chat, the history is all there is.
+    clear = known >= _NEED_IN_CHAT if archive.mostly_talk else missing >= _CLEAR_NEED
+    if not (clear and _QUESTION.search(call.task)):
+        clear, budget = False, min(budget, _GLIMPSE)
+    if clear or missing >= _SOME_NEED:
+        ranked += archive.ranked(call.task[:_QUERY_LENGTH], budget // _SHORT_PASSAGE)
+    return _note(call, archive, [pair for pair in ranked if not in_view(archive.items[pair[0]][1].text)], budget)
 
 
 def _need(call: Call, archive: Archive, shown: Sequence[Slot]) -> tuple[float, float]:
     """The shares of the user's message, by rarity of its words, that evicted history has, and that only it has."""
-    rarities = {term: archive.index.rarity(term) for term in terms(call.task[:4000])}
+    rarities = {term: archive.index.rarity(term) for term in terms(call.task[:_QUERY_LENGTH])}
     unknown = log(1 + len(archive.items))
     whole = max(sum(rarity or unknown for rarity in rarities.values()), 2 * unknown)
     missing = sum(
@@ -177,7 +180,7 @@ def _archive(call: Call, view: View, end: int) -> Archive:
 def search(call: Call, view: View, query: str, budget: int) -> str:
     """The passages about a query among all that the view leaves out."""
     archive = _archive(call, view, len(call.history))
-    return _fill(call, archive, archive.ranked(query, budget // 15), budget, lambda text: text)[0]
+    return _fill(call, archive, archive.ranked(query, budget // _SHORT_PASSAGE), budget, lambda text: text)[0]
 
 
 def _note(call: Call, archive: Archive, ranked: Sequence[tuple[int, float]], budget: int) -> Slot | None:

@@ -7,7 +7,7 @@ from muntin.core.messages import Tool
 from muntin.window.call import Call
 from muntin.window.view import View, parse_arguments
 
-DEFAULT_SHARE = 0.3
+_SHARE = 0.3
 FOUND_TOOLS = 5
 _MUCH_BETTER = 1.5
 _RECENT = 200  # Messages in which use is counted.
@@ -47,7 +47,8 @@ def tools_for(call: Call, names: tuple[str, ...] | None) -> list[Tool]:
 
 def choose_tools(call: Call, wanted: Collection[str] = ()) -> tuple[str, ...] | None:
     """A new choice, or None if all the tools are within their share."""
-    share = int(call.room * (call.policy.tool_share or DEFAULT_SHARE))
+    cap = call.limit("tools", "cap")
+    share = int(call.room * _SHARE) if cap is None else cap
     catalogue = call.head.catalogue
     if call.head.tool_tokens(catalogue.tools) <= share:
         return None
@@ -62,10 +63,15 @@ def choose_tools(call: Call, wanted: Collection[str] = ()) -> tuple[str, ...] | 
     return None if len(chosen) == len(catalogue.tools) else tuple(tool.name for tool in chosen)
 
 
+def first_tools(call: Call) -> tuple[str, ...] | None:
+    """Unless the policy caps them, all the tools are sent for as long as the request fits."""
+    return None if call.limit("tools", "cap") is None else choose_tools(call)
+
+
 def revise_tools(call: Call, before: View) -> tuple[str, ...] | None:
     """The previous choice, unless this call needs a tool that it lacks."""
     if before.tools is None:
-        return choose_tools(call) if call.policy.tool_share else None
+        return first_tools(call)
     if call.budget > before.budget > 0 and choose_tools(call) is None:
         return None
     catalogue = call.head.catalogue

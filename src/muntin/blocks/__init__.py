@@ -1,0 +1,1 @@
+"""Blocks: the application's own reads, loaded for each call."""

@@ -1,0 +1,1 @@
+"""Calls to language models. Nothing on the hot path makes one."""
