@@ -23,6 +23,21 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (tenant, user_id, id)
         )""",
         "CREATE INDEX views_by_source ON views (tenant, user_id, scope, source)",
+        # Background work. A waiting job may be claimed from `due` on; a claim moves `due` to the end of its `lease`.
+        """CREATE TABLE jobs (
+            tenant TEXT NOT NULL, user_id TEXT NOT NULL, kind TEXT NOT NULL, id TEXT NOT NULL,
+            thread TEXT NOT NULL, body TEXT NOT NULL, state TEXT NOT NULL, attempts INTEGER NOT NULL,
+            due BIGINT NOT NULL, lease TEXT, error TEXT,
+            PRIMARY KEY (tenant, user_id, kind, id)
+        )""",
+        "CREATE INDEX jobs_by_due ON jobs (state, kind, due)",
+        "CREATE INDEX jobs_by_thread ON jobs (tenant, user_id, thread, state)",
+        # What an LLM wrote about the entries from `first_entry` to `last_entry`.
+        """CREATE TABLE summaries (
+            tenant TEXT NOT NULL, user_id TEXT NOT NULL, last_entry TEXT NOT NULL, first_entry TEXT NOT NULL,
+            thread TEXT NOT NULL, body TEXT NOT NULL,
+            PRIMARY KEY (tenant, user_id, last_entry, first_entry)
+        )""",
         # How a model's billed tokens compare with ours.
         """CREATE TABLE calibrations (
             tenant TEXT NOT NULL, user_id TEXT NOT NULL, model TEXT NOT NULL,
