@@ -1,1 +1,35 @@
-"""muntin.toml."""
+"""Reads `muntin.toml`. docs/configuration.md describes the file."""
+
+import os
+import tomllib
+from pathlib import Path
+
+from muntin.core.data import Json
+from muntin.core.errors import InputError
+from muntin.core.policy import Policy
+
+_CODE_ONLY = ("counter", "processors")
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """The policy in a TOML file. Any fault is an `InputError` that names the file and the place in it."""
+    if not isinstance(path, str | os.PathLike) or not str(path):
+        raise InputError(f"config must be the path of a TOML file, not {path!r:.60}")
+    try:
+        return _policy(tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+    except ValueError as error:  # Of syntax, or of an option.
+        raise InputError(f"{path}: {error}") from error
+
+
+def _policy(options: dict[str, Json]) -> Policy:
+    for name in _CODE_ONLY:
+        if name in options:
+            raise InputError(f"{name}: only code can give a function; pass policy=Policy({name}=...) beside the file")
+    policy = Policy(**options)
+    if policy.summaries and not (isinstance(policy.summaries.model, str) and policy.summaries.model):
+        raise InputError('summaries.model: should be a name, such as "openai:gpt-5-mini"')
+    return policy

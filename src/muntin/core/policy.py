@@ -1,13 +1,14 @@
 """The options that steer fitting."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from difflib import get_close_matches
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from muntin.core.data import fingerprint
+from muntin.core.data import dumps, fingerprint
 from muntin.core.errors import InputError
 
 
@@ -26,14 +27,45 @@ Amount = Annotated[int, Field(ge=0, strict=True)] | Annotated[float, Field(ge=0,
 LayerName = Literal["history", "tools", "blocks", "recalled"]
 Price = Annotated[float, Field(ge=0)]
 
+_RULES = {  # Where pydantic's words name Python types that a file does not have.
+    "tuple_type": "should be a list",
+    "dict_type": "should be a table",
+    "mapping_type": "should be a table",
+    "model_type": "should be a table of options",
+}
 
-def _explain(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    place = ".".join(map(str, fault["loc"]))
+
+def _explain(error: ValidationError, names: Collection[str]) -> str:
+    """The place and cause of one fault, among options with these names."""
+    # A misspelt option is also a missing one, and the spelling is what to mend.
+    fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    given, context = fault["input"], fault.get("ctx", {})
+    steps = [step for step in fault["loc"] if step not in ("[key]", "constrained-int")]  # Pydantic's own steps.
+    place = "".join(map(_step, steps)).lstrip(".")
     if fault["type"] == "extra_forbidden":
-        return f"{place}: unknown option"
-    cause = fault.get("ctx", {}).get("error")
-    return f"{place}.{cause}" if isinstance(cause, InputError) else f"{place}: {cause or fault['msg']}"
+        return f"{place}: unknown option; {_suggest(steps[-1], names)}"
+    if fault["type"] == "literal_error":
+        choices = re.findall(r"'(\w+)'", context["expected"])
+        return f"{place}: {given!r:.60} is unknown; {_suggest(given, choices)}"
+    if fault["type"] == "missing":
+        return f"{place}: this option is required"
+    if cause := context.get("error"):
+        return f"{place}.{cause}" if isinstance(cause, InputError) else f"{place}: {cause}"
+    if "constrained-int" in fault["loc"]:
+        return f"{place}: should be a whole number of tokens, or a share from 0.0 to 1.0, not {given!r:.60}"
+    rule = _RULES.get(fault["type"]) or fault["msg"].removeprefix("Input ")
+    return f"{place}: {rule}, not {given!r:.60}" if rule.startswith("should") else f"{place}: {rule}"
+
+
+def _step(step: str | int) -> str:
+    if isinstance(step, int):
+        return f"[{step}]"
+    return f".{step}" if re.fullmatch(r"[\w-]+", step) else f".{dumps(step)}"
+
+
+def _suggest(given: object, names: Collection[str]) -> str:
+    close = get_close_matches(str(given).lower(), names, n=1)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(names)}"
 
 
 class Options(BaseModel):
@@ -47,7 +79,7 @@ class Options(BaseModel):
             try:
                 super().__init__(**options)
             except ValidationError as error:
-                raise InputError(_explain(error)) from None
+                raise InputError(_explain(error, type(self).model_fields)) from None
 
 
 class ToolPolicy(Options):
@@ -99,7 +131,7 @@ def _floors_make_sense(layers: Mapping[str, Limits]) -> Mapping[str, Limits]:
 
 
 class Policy(Options):
-    """How requests are fitted. docs/policy.md explains each option."""
+    """How requests are fitted. docs/configuration.md explains each option."""
 
     trigger: Share = 1.0
     keep: Share = 0.25

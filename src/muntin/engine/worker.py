@@ -1,0 +1,103 @@
+"""Runs jobs from the store's queue in the background."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import TypeAlias
+
+from muntin.core.errors import MuntinError, StoreError
+from muntin.store.jobs import Claim, Effect, Job, Jobs
+
+# Does a job's work and returns how to store it. Before each slow step it calls its second argument to keep the job.
+Handler: TypeAlias = Callable[[Job, Callable[[], None]], Effect]
+
+
+class Worker:
+    """One thread, which lives only while jobs that it can run are waiting."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+        self._handlers: dict[str, Handler] = {}
+        self._changed = threading.Condition()  # Guards all below, and is never held while a handler works.
+        self._thread: threading.Thread | None = None
+        self._claim: Claim | None = None
+        self._busy = False  # Something may be due.
+        self._fault: StoreError | None = None
+        self._closed = False
+
+    def take(self, kind: str, handler: Handler) -> None:
+        """Run jobs of this kind from now on, starting with those that are due."""
+        with self._changed:
+            self._handlers[kind] = handler
+            self._wake()
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait until nothing is due. False if the time ran out first."""
+        with self._changed:
+            self._wake()
+            finished = self._changed.wait_for(lambda: self._closed or not self._busy, timeout)
+            if self._fault:
+                raise self._fault
+            return finished
+
+    def close(self) -> None:
+        """Stop without waiting. A job in hand goes back to the queue, and whatever comes of it is ignored."""
+        with self._changed:
+            claim, self._claim, self._closed = self._claim, None, True
+            self._changed.notify_all()
+            if claim and self._thread and self._thread.is_alive():  # After a fork, it is the parent's claim.
+                self._jobs.release(claim)
+
+    def _wake(self) -> None:
+        if self._closed or not self._handlers:
+            return
+        self._busy, self._fault = True, None
+        self._changed.notify_all()
+        if self._thread is None or not self._thread.is_alive():
+            self._thread = threading.Thread(target=self._work, name="muntin-worker", daemon=True)
+            self._thread.start()
+
+    def _work(self) -> None:
+        try:
+            while claim := self._next():
+                self._run(claim)
+        except StoreError as error:  # It cannot be recorded in the store. The next wake tries again.
+            logging.getLogger("muntin").error("background work stopped: %s", error)
+            with self._changed:
+                self._thread, self._claim, self._busy, self._fault = None, None, False, error
+                self._changed.notify_all()
+
+    def _next(self) -> Claim | None:
+        with self._changed:
+            self._claim = None
+            while not self._closed:
+                wait = self._jobs.seconds_until_due(self._handlers)
+                if wait == 0:
+                    if claim := self._jobs.claim(self._handlers):
+                        self._claim, self._busy = claim, True
+                        return claim
+                    continue
+                self._busy = False
+                self._changed.notify_all()
+                if wait is None:
+                    break
+                self._changed.wait(wait)
+            self._thread = None
+            return None
+
+    def _run(self, claim: Claim) -> None:
+        def keep() -> None:
+            with self._changed:
+                if self._closed or not self._jobs.renew(claim):
+                    raise MuntinError("the job is no longer this worker's")
+
+        try:
+            effect = self._handlers[claim.job.kind](claim.job, keep)
+            with self._changed:
+                if not self._closed:
+                    self._jobs.complete(claim, effect)
+        except Exception as error:  # noqa: BLE001 - Whatever a job raises is recorded with it, and shown.
+            cause = str(error) if isinstance(error, MuntinError) else f"{type(error).__name__}: {error}"
+            with self._changed:
+                if not self._closed:
+                    self._jobs.fail(claim, cause)

@@ -1,0 +1,153 @@
+"""A durable queue. A job may run more than once, as workers crash, but its result is applied only once."""
+
+import os
+import re
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple, TypeAlias
+
+from muntin.core.data import Json, dumps, loads
+from muntin.core.history import Owner
+from muntin.store.database import Database
+
+LEASE_SECONDS = 180.0
+RETRY_SECONDS: tuple[float, ...] = (5, 30, 180, 900)  # The wait after each failure. One more, and the job has failed.
+
+Effect: TypeAlias = Callable[[sqlite3.Connection], None]  # Writes a job's result, in the transaction that ends the job.
+
+_ONE = "tenant = ? AND user_id = ? AND kind = ? AND id = ?"
+_LONGEST_ERROR = 300
+_SECRET_NAME = re.compile(r"key|token|secret|passw|credential", re.I)
+_SECRET = re.compile(
+    r"""(\b(?:bearer|basic)\ +
+      | (?:key|token|secret|password|signature|credential)s?(?:\ provided)?["']?\ *[:=]\ *["']?
+      | ://(?=[^\s/]*@))[^\s"'&,;@]+
+      | \bsk-[\w*-]+ | \bA[KS]IA[A-Z0-9]{16}\b | (?=[\w+-]*[A-Za-z0-9]{20})(?=[\w+-]*\d)[\w+-]{24,}""",
+    re.I | re.X,
+)
+
+
+class Job(NamedTuple):
+    owner: Owner
+    kind: str  # Decides which workers can run it.
+    id: str  # Among its owner's jobs of this kind, one is queued only once.
+    thread: str  # The conversation that it is forgotten with.
+    body: Json
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return (*self.owner, self.kind, self.id)
+
+
+class Claim(NamedTuple):
+    job: Job
+    lease: str
+    attempt: int  # From 1.
+
+
+class Failure(NamedTuple):
+    job: Job
+    error: str
+    final: bool
+
+
+class Jobs:
+    """A job is 'waiting', 'done' or 'failed'. A claimed one is still waiting, but not due until its lease runs out."""
+
+    def __init__(self, database: Database, clock: Callable[[], float] = time.time) -> None:
+        self._database = database
+        self._clock = clock
+
+    def enqueue(self, db: sqlite3.Connection, jobs: Iterable[Job]) -> None:
+        """Add jobs within the caller's transaction, so that they can commit together with their cause."""
+        db.executemany(
+            "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, 'waiting', 0, ?, NULL, NULL) ON CONFLICT DO NOTHING",
+            [(*job.key, job.thread, dumps(job.body), self._after(0)) for job in jobs],
+        )
+
+    def claim(self, kinds: Collection[str]) -> Claim | None:
+        """Lease the job that has been due for longest."""
+        with self._database.transaction() as db:
+            while row := db.execute(
+                "SELECT tenant, user_id, kind, id, thread, body, attempts FROM jobs"
+                f" WHERE {_waiting(kinds)} AND due <= ? ORDER BY due LIMIT 1",
+                (*kinds, self._after(0)),
+            ).fetchone():
+                claim = Claim(_job(*row[:-1]), secrets.token_hex(8), row[-1] + 1)
+                if claim.attempt <= len(RETRY_SECONDS) + 1:
+                    db.execute(
+                        f"UPDATE jobs SET lease = ?, attempts = ?, due = ? WHERE {_ONE}",
+                        (claim.lease, claim.attempt, self._after(LEASE_SECONDS), *claim.job.key),
+                    )
+                    return claim
+                db.execute(  # The job itself may be what kills its workers.
+                    f"UPDATE jobs SET state = 'failed', lease = NULL, error = 'its worker stopped' WHERE {_ONE}",
+                    claim.job.key,
+                )
+        return None
+
+    def seconds_until_due(self, kinds: Collection[str]) -> float | None:
+        """How long until one of these kinds can be claimed, or None if none is waiting."""
+        [(due,)] = self._database.rows(f"SELECT min(due) FROM jobs WHERE {_waiting(kinds)}", tuple(kinds))
+        return None if due is None else max(0.0, (int(due) - self._after(0)) / 1e6)
+
+    def renew(self, claim: Claim) -> bool:
+        """Start the lease afresh. False if the job has been taken over or forgotten."""
+        with self._database.transaction() as db:
+            return _update(db, claim, "due = ?", self._after(LEASE_SECONDS))
+
+    def complete(self, claim: Claim, effect: Effect) -> None:
+        """End the job and apply its result, both or neither. Does nothing if the claim has been lost."""
+        with self._database.transaction() as db:
+            if _update(db, claim, "state = 'done', lease = NULL, error = NULL, body = 'null'"):
+                effect(db)
+
+    def fail(self, claim: Claim, error: str) -> None:
+        final = claim.attempt > len(RETRY_SECONDS)
+        state, wait = ("failed", 0.0) if final else ("waiting", RETRY_SECONDS[claim.attempt - 1])
+        with self._database.transaction() as db:
+            _update(db, claim, "state = ?, due = ?, error = ?, lease = NULL", state, self._after(wait), _safe(error))
+
+    def release(self, claim: Claim) -> None:
+        """Hand a job back as if it had not been tried."""
+        with self._database.transaction() as db:
+            _update(db, claim, "attempts = attempts - 1, lease = NULL, due = ?", self._after(0))
+
+    def failures(self, owner: Owner, thread: str) -> list[Failure]:
+        """A conversation's jobs whose last attempt failed, whether or not they will be tried again."""
+        rows = self._database.rows(
+            "SELECT tenant, user_id, kind, id, thread, body, error, state FROM jobs"
+            " WHERE tenant = ? AND user_id = ? AND thread = ? AND state IN ('waiting', 'failed') AND error IS NOT NULL",
+            (*owner, thread),
+        )
+        return [Failure(_job(*job), error, state == "failed") for *job, error, state in rows]
+
+    def _after(self, seconds: float) -> int:
+        return int((self._clock() + seconds) * 1e6)
+
+
+def _job(tenant: str, user: str, kind: str, id: str, thread: str, body: str) -> Job:
+    return Job(Owner(tenant, user), kind, id, thread, loads(body))
+
+
+def _waiting(kinds: Collection[str]) -> str:
+    return f"state = 'waiting' AND kind IN ({', '.join('?' * len(kinds))})"
+
+
+def _update(db: sqlite3.Connection, claim: Claim, changes: str, *values: object) -> bool:
+    """Change a job only if this claim still holds it."""
+    changed = db.execute(
+        f"UPDATE jobs SET {changes} WHERE {_ONE} AND lease = ?", (*values, *claim.job.key, claim.lease)
+    )
+    return changed.rowcount == 1
+
+
+def _safe(error: str) -> str:
+    """One short line without credentials, which clients and servers like to quote when they refuse them."""
+    for name, value in os.environ.items():
+        if len(value) >= 8 and _SECRET_NAME.search(name):
+            error = error.replace(value, "***")
+    line = " ".join(error[: 4 * _LONGEST_ERROR].encode(errors="replace").decode().split())
+    return _SECRET.sub(r"\1***", line)[:_LONGEST_ERROR]

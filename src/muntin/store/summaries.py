@@ -1,0 +1,37 @@
+"""What an LLM wrote about runs of entries."""
+
+import sqlite3
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from muntin.core.history import Owner
+from muntin.store.database import Database
+
+_BATCH = 500
+
+
+class Source(NamedTuple):
+    """The ids at both ends of a run. As an id is a hash of all that came before, they fix what lies between."""
+
+    first: str
+    last: str
+
+
+def save_summary(db: sqlite3.Connection, owner: Owner, thread: str, source: Source, text: str) -> None:
+    db.execute(
+        "INSERT INTO summaries VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        (*owner, source.last, source.first, thread, text),
+    )
+
+
+def find_summaries(database: Database, owner: Owner, sources: Sequence[Source]) -> dict[Source, str]:
+    found: dict[Source, str] = {}
+    for start in range(0, len(sources), _BATCH):
+        lasts = [source.last for source in sources[start : start + _BATCH]]
+        rows = database.rows(
+            "SELECT first_entry, last_entry, body FROM summaries"
+            f" WHERE tenant = ? AND user_id = ? AND last_entry IN ({', '.join('?' * len(lasts))})",
+            (*owner, *lasts),
+        )
+        found |= {Source(first, last): text for first, last, text in rows}
+    return {source: found[source] for source in sources if source in found}
