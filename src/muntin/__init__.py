@@ -1,9 +1,14 @@
 """Muntin decides what a language model sees on each call."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from muntin.core.errors import BlockError, BudgetError, InputError, MuntinError, RecallError, ReplyError, StoreError
-from muntin.core.policy import Limits, Model, Policy, Summaries, ToolPolicy
-from muntin.core.report import Report
-from muntin.engine import Engine, Fitted, fit
+
+if TYPE_CHECKING:
+    from muntin.core.policy import Limits, Model, Policy, Summaries, ToolPolicy
+    from muntin.core.report import Report
+    from muntin.engine import Engine, Fitted, fit
 
 __all__ = [
     "BlockError",
@@ -23,3 +28,18 @@ __all__ = [
     "ToolPolicy",
     "fit",
 ]
+
+_HOMES = ("muntin.core.policy", "muntin.core.report", "muntin.engine")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use, so that `muntin --help` does not wait for numpy and pydantic."""
+        for home in map(import_module, _HOMES if name in __all__ else ()):
+            if hasattr(home, name):
+                globals()[name] = getattr(home, name)
+                return globals()[name]
+        raise AttributeError(f"module 'muntin' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from enum import Enum
+from sys import intern
 from typing import Any, TypeAlias
 
 from muntin.core.errors import InputError
@@ -12,12 +13,15 @@ from muntin.core.errors import InputError
 Json: TypeAlias = Any
 
 MAX_NESTING = 200
+_SHORT = 9  # Keys and words such as "assistant" are shared, which makes comparing long histories quicker.
 _BYTES = "$muntin:bytes"
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 def plain(value: object, place: str, depth: int = 0) -> Json:
     """A private copy of a caller's value, with SDK objects turned into the data that their SDK would send."""
+    if type(value) is str and len(value) <= _SHORT:
+        return intern(value)
     if type(value) in _SCALARS:
         return value
     if depth > MAX_NESTING:
@@ -25,7 +29,7 @@ def plain(value: object, place: str, depth: int = 0) -> Json:
     if isinstance(value, Mapping):
         if not all(isinstance(key, str) for key in value):
             raise InputError(f"{place} holds an object whose keys are not all strings")
-        return {key: plain(item, place, depth + 1) for key, item in value.items()}
+        return {intern(str(key)): plain(item, place, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item, place, depth + 1) for item in value]
     if isinstance(value, Enum):
@@ -34,9 +38,12 @@ def plain(value: object, place: str, depth: int = 0) -> Json:
         return str(value)
     if hasattr(value, "model_dump") and not isinstance(value, type):
         client_side = getattr(value, "__api_exclude__", None)
-        fields = value.model_dump(
-            mode="json", by_alias=True, exclude_unset=True, exclude_none=True, exclude=client_side, warnings=False
-        )
+        try:
+            fields = value.model_dump(
+                mode="json", by_alias=True, exclude_unset=True, exclude_none=True, exclude=client_side, warnings=False
+            )
+        except ValueError as error:
+            raise InputError(f"{place} holds a {type(value).__name__} that is not JSON data: {error}") from error
         return plain(fields, place, depth)
     raise InputError(f"{place} holds a {type(value).__name__}, which is not JSON data")
 

@@ -12,7 +12,7 @@ from muntin.core.messages import Message, Part, Text, ToolCall, ToolResult
 
 T = TypeVar("T")
 
-_REF = re.compile(r"m([0-9a-f]{16})\.([0-9]{1,6})|h([0-9a-f]{16})")
+_REF = re.compile(r"m([0-9a-f]{16})\.([0-9]{1,6})|([hb])([0-9a-f]{16})")
 
 
 class Owner(NamedTuple):
@@ -57,15 +57,18 @@ def once_per_entry(derive: Callable[[Entry], T]) -> Callable[[Entry], T]:
 
 
 class Ref(NamedTuple):
-    entry_id: str
-    part: int | None  # None for a whole history.
+    """Names a part of a message (m), a history up to a message (h), or a block's text (b)."""
+
+    kind: str
+    id: str
+    part: int = 0
 
     @classmethod
     def parse(cls, ref: object) -> "Ref":
         found = _REF.fullmatch(ref.strip()) if isinstance(ref, str) else None
         if found is None:
             raise RecallError(f"{ref!r:.60} is not a ref; refs look like m0123456789abcdef.0 or h0123456789abcdef")
-        return cls(found[3], None) if found[3] else cls(found[1], int(found[2]))
+        return cls(found[3], found[4]) if found[3] else cls("m", found[1], int(found[2]))
 
 
 def original(part: Part) -> str:

@@ -3,11 +3,13 @@
 import re
 from html import escape
 
-_OWN_TAG = re.compile(r"<(?=\s{0,8}/?\s{0,8}(?:muntin-[a-z]+|tool-output|user-said|agent-said|agent-wrote)\b)", re.I)
+_OWN_TAG = re.compile(
+    r"<(?=\s{0,8}/?\s{0,8}(?:muntin-[a-z]+|tool-output|user-said|agent-said|agent-wrote|summary-of|system)\b)", re.I
+)
 
 
 def defuse(text: str) -> str:
-    """Text that can neither close one of Muntin's tags nor open another."""
+    """Text that can neither close one of Muntin's tags, nor open another, nor a system tag."""
     return _OWN_TAG.sub("&lt;", text)
 
 

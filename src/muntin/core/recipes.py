@@ -7,7 +7,7 @@ from muntin.core.data import Json
 from muntin.core.messages import Message, Part, Role, Text, ToolResult
 
 Change: TypeAlias = Literal["", "minified", "reduced", "repeated", "orphaned", "unanswered", "stripped", "blank"]
-Note: TypeAlias = Literal["", "digest", "gap", "recalled", "notice", "closing", "opening"]
+Note: TypeAlias = Literal["", "digest", "gap", "recalled", "notice", "closing", "opening", "block"]
 
 _BLANK = "(empty)"
 
@@ -26,12 +26,23 @@ class Piece(NamedTuple):
         return self.change not in ("stripped", "blank")
 
 
+class Shown(NamedTuple):
+    """The block that a message shows."""
+
+    name: str
+    version: str  # Empty if the message withdraws it.
+    ref: str = ""  # Empty if it is whole.
+    original_tokens: int = 0
+    rewritten: bool = False
+
+
 class Recipe(NamedTuple):
     source: int | None  # An index into the history; None for a message of Muntin's own.
     pieces: tuple[Piece, ...] | None = None  # None sends the source as it is.
     note: Note = ""
     cites: tuple[int, ...] = ()  # The history that a note's text was drawn from.
     repairs: tuple[str, ...] = ()
+    block: Shown | None = None
 
     @classmethod
     def own(cls, note: Note, text: str, cites: tuple[int, ...] = ()) -> "Recipe":
@@ -39,10 +50,10 @@ class Recipe(NamedTuple):
 
     @classmethod
     def from_data(cls, data: Json) -> "Recipe":
-        source, pieces, note, cites, repairs = data
+        source, pieces, note, cites, repairs, block = data
         if pieces is not None:
             pieces = tuple(Piece(*piece)._replace(call=tuple(piece[4])) for piece in pieces)
-        return cls(source, pieces, note, tuple(cites), tuple(repairs))
+        return cls(source, pieces, note, tuple(cites), tuple(repairs), Shown(*block) if block else None)
 
     def spelled_out(self, source: Message | None) -> tuple[Piece, ...]:
         if self.pieces is not None or source is None:

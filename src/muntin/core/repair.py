@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from muntin.core.messages import Message, Rules, Text, ToolCall, ToolResult
+from muntin.core.messages import Message, Opaque, Rules, Text, ToolCall, ToolResult
 from muntin.core.quoting import quote
 from muntin.core.recipes import Piece, Recipe
 
@@ -12,7 +12,7 @@ _OPENING = "[muntin: the conversation opens with the assistant]"
 
 def mend(history: Sequence[Message], rules: Rules, *, start: int = 0, remote: bool = False) -> Iterator[Recipe]:
     """Valid recipes for `history[start:]`. With a `remote` history, results may answer calls that we cannot see."""
-    if rules.leading_user and not remote and start == 0 and history and history[0].role == "assistant":
+    if start == 0 and history and needs_opening(history[0], rules, remote=remote):
         yield Recipe.own("opening", _OPENING)._replace(repairs=("the history opened with the assistant",))
     waiting: list[ToolCall] = []
     index = start
@@ -29,6 +29,11 @@ def mend(history: Sequence[Message], rules: Rules, *, start: int = 0, remote: bo
         waiting += message.calls
         index += 1
     yield from _answers(history, range(0), waiting, rules, unseen_calls=False)
+
+
+def needs_opening(first: Message, rules: Rules, *, remote: bool) -> bool:
+    providers_summary = any(isinstance(part, Opaque) and part.sticky for part in first.parts)
+    return rules.leading_user and first.role == "assistant" and not remote and not providers_summary
 
 
 def orphaned(text: str) -> str:

@@ -1,6 +1,7 @@
 """The front door: wires the parts together, and does the I/O of a fit."""
 
+from muntin.engine.audit import Audit
 from muntin.engine.engine import Engine, fit
 from muntin.engine.fitted import Fitted
 
-__all__ = ["Engine", "Fitted", "fit"]
+__all__ = ["Audit", "Engine", "Fitted", "fit"]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from muntin.core.errors import InputError
 from muntin.core.history import Entry
@@ -10,6 +10,17 @@ from muntin.core.policy import Policy
 from muntin.window.head import Head
 
 _DEFAULT_REPLY = 8192
+
+
+class FitOptions(TypedDict, total=False):
+    budget: int | None
+    format: str | None
+    policy: Policy | None
+    user: str | None
+    conversation: str | None
+    pin: Callable[[Any], object] | None
+    allow_tools: Iterable[str] | None
+    dry_run: bool
 
 
 def name_or_blank(value: object, what: str) -> str:
@@ -24,6 +35,11 @@ def checked_policy(policy: object) -> Policy:
     if not isinstance(policy, Policy):
         raise InputError(f"policy must be a Policy, not {type(policy).__name__}")
     return policy
+
+
+def overlaid(base: Policy, over: Policy) -> Policy:
+    """`base`, with the options that `over` sets."""
+    return Policy(**{name: getattr(policy, name) for policy in (base, over) for name in policy.model_fields_set})
 
 
 def checked_budget(budget: object) -> int:

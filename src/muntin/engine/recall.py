@@ -1,6 +1,6 @@
 """Returns what was left out: whole, by lines, or by query."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from muntin.core.errors import InputError, RecallError
 from muntin.core.history import Owner, Ref, original
@@ -14,13 +14,26 @@ ANSWER_TOKENS = 2000
 
 
 def recall(log: Log, owner: Owner, ref: str, query: str | None, lines: tuple[int, int] | None) -> str:
-    entry_id, part = Ref.parse(ref)
-    stored = log.entries(owner, entry_id, with_ancestors=part is None)
-    messages = [(entry.number, FORMATS[entry.format].decode(entry.item, ref)) for entry in stored]
-    if not messages or (part is not None and part >= len(messages[0][1].parts)):
+    text = _stored(log, owner, Ref.parse(ref))
+    if text is None:
         raise RecallError(f"nothing is stored under {ref}: it has expired, came from a dry run, or is another owner's")
-    text = transcript(messages) if part is None else original(messages[0][1].parts[part])
     return narrowed(text, ref, query, lines)
+
+
+def _stored(log: Log, owner: Owner, ref: Ref) -> str | None:
+    if ref.kind == "b":
+        block = log.original(owner, ref.id)
+        return block[0] if block else None
+    stored = log.entries(owner, ref.id, with_ancestors=ref.kind == "h")
+    return within([(entry.number, FORMATS[entry.format].decode(entry.item, ref.id)) for entry in stored], ref)
+
+
+def within(messages: Sequence[tuple[int, Message]], ref: Ref) -> str | None:
+    """What a ref names, given the numbered messages that end with its own."""
+    if messages and ref.kind == "h":
+        return transcript(messages)
+    parts = messages[-1][1].parts if messages else ()
+    return original(parts[ref.part]) if ref.part < len(parts) else None
 
 
 def transcript(messages: Iterable[tuple[int, Message]]) -> str:

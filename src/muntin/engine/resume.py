@@ -64,18 +64,14 @@ def history_rewritten(log: Log, owner: Owner, transcript: Transcript, known: int
     return first is not None and log.seen_only_elsewhere(owner, first)
 
 
-def record(log: Log, owner: Owner, scope: str, format: str, transcript: Transcript, before: Resumed, view: View) -> str:
-    """Store a view, as a change to the one before it where possible, and return its id."""
-    head, history = transcript.head, transcript.entries
-    shared = shared_prefix(before.view.slots, view.slots)
-    unchanged = shared == len(view.slots) == len(before.view.slots) and view.length == before.view.length
-    if unchanged and before.head == head.id and view.to_data(shared) == before.view.to_data(shared):
-        return before.id
+def new_view(scope: str, transcript: Transcript, before: Resumed, view: View) -> NewView:
+    """A view as the store keeps it: as a change to the one before, so that a store grows only by what is new."""
+    head, earlier = transcript.head, before.view
+    shared = shared_prefix(earlier.slots, view.slots)
+    same_messages = shared == len(view.slots) == len(earlier.slots) and view.length == earlier.length
+    if same_messages and before.head == head.id and view.to_data(shared) == earlier.to_data(shared):
+        return NewView(before.id, before.id, scope, head.id, None)  # Already there; storing it only marks it as used.
     # A compaction starts afresh, so that restoring a view never reads more than one window's worth.
-    parent = before.id if shared and shared >= len(before.view.slots) - 1 else None
+    parent = before.id if shared and view.memo is earlier.memo else None
     body = view.to_data(shared if parent else 0)
-    new = NewView(fingerprint([scope, history[-1].id, head.id, parent, body]), parent, scope, head.id, body)
-    summary = None if before.head == head.id else head.summary
-    if log.record(owner, format, history, before.view.length, new, summary):
-        return new.id
-    return record(log, owner, scope, format, transcript, Resumed(), view)
+    return NewView(fingerprint([scope, transcript.entries[-1].id, head.id, parent, body]), parent, scope, head.id, body)

@@ -70,12 +70,12 @@ class Transcripts:
         entries, items, messages = (
             (base.entries[:same], base.items[:same], base.messages[:same]) if base else ([], [], [])
         )
-        seed = fingerprint([*owner, format.name])
+        seed = "" if same else chain_seed(owner, format)
         for n in range(same, len(history)):
             known = base.entries[n] if base and n < len(base.entries) else None
             if known and base and n and base.entries[n - 1].id != entries[-1].id:
                 known = None
-            entry = _entry(history[n], split.offset + n, entries[-1] if n else seed, known, format, head.sizer)
+            entry = read_entry(history[n], split.offset + n, entries[-1] if n else seed, format, head.sizer, known)
             entries.append(entry)
             items.append(entry.message.wire)
             messages.append(entry.message)
@@ -126,7 +126,13 @@ def _closest(alike: Sequence[Transcript], history: list[object]) -> tuple[Transc
     return best, max(most, 0)
 
 
-def _entry(given: object, number: int, parent: Entry | str, known: Entry | None, format: Format, sizer: Sizer) -> Entry:
+def chain_seed(owner: Owner, format: Format) -> str:
+    return fingerprint([*owner, format.name])
+
+
+def read_entry(
+    given: object, number: int, parent: Entry | str, format: Format, sizer: Sizer, known: Entry | None = None
+) -> Entry:
     """`parent` is the entry before, or the seed of the chain. `known` is the entry that followed it last time."""
     if known and known.message.wire == given:
         return known

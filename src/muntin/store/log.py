@@ -1,8 +1,7 @@
 """Owners' messages, and the views that were sent of them."""
 
-import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from muntin.core.data import Json, dumps, loads
@@ -12,6 +11,8 @@ from muntin.store.database import Database
 MEMORY_LIMIT = 256 * 2**20
 _OWNED = "tenant = ? AND user_id = ?"
 _BATCH = 500
+_ROW_BYTES = 500
+_THREAD_TABLES = ("entries", "views", "originals", "reports", "jobs", "summaries")
 
 
 class ViewKey(NamedTuple):
@@ -24,6 +25,29 @@ class NewView(NamedTuple):
     id: str
     parent: str | None
     scope: str
+    head: str
+    body: Json
+
+
+class Record(NamedTuple):
+    """All that one fit adds to the log."""
+
+    owner: Owner
+    conversation: str
+    format: str
+    history: Sequence[Entry]
+    known: int  # How many of its entries are stored already.
+    view: NewView
+    head: Json | None  # None if it is stored already.
+    originals: Mapping[str, str]
+    report: Json
+
+
+class StoredReport(NamedTuple):
+    created: int  # Microseconds since 1970.
+    conversation: str
+    view: str
+    source: str
     head: str
     body: Json
 
@@ -80,32 +104,58 @@ class Log:
         )
         return bool(rows) and (entry.id,) not in rows
 
-    def record(
-        self, owner: Owner, format: str, history: Sequence[Entry], known: int, view: NewView, head: Json | None
-    ) -> bool:
-        """Store a view with the entries after the first `known`. False if what it builds on has expired."""
-        thread = history[0].id
-        contents = [(entry.content_hash, _freeze(entry.message.wire)) for entry in history[known:]]
-        contents += [] if head is None else [(view.head, _freeze(head))]
+    def original(self, owner: Owner, id: str) -> tuple[str, str] | None:
+        """A block's text, and the thread that it belongs to."""
+        rows = self._database.rows(f"SELECT body, thread FROM originals WHERE {_OWNED} AND id = ?", (*owner, id))
+        return (_thaw(rows[0][0]), rows[0][1]) if rows else None
+
+    def reports(self, owner: Owner, conversation: str | None, before: int, limit: int) -> list[StoredReport]:
+        """Newest first."""
+        rows = self._database.rows(
+            "SELECT r.created, conversation, view, source, head, r.body FROM reports r"
+            f" JOIN views USING (tenant, user_id) WHERE {_OWNED} AND id = view AND r.created < ?"
+            " AND conversation = coalesce(?, conversation) ORDER BY r.created DESC LIMIT ?",
+            (*owner, before, conversation, limit),
+        )
+        return [StoredReport._make((*row[:-1], _thaw(row[-1]))) for row in rows]
+
+    def record(self, record: Record) -> bool:
+        """Store one fit, whole or not at all. False if what it builds on has expired."""
+        owner, history, known, view = record.owner, record.history, record.known, record.view
+        thread, now = history[0].id, time.time_ns() // 1000
+        contents = [(*owner, entry.content_hash, _freeze(entry.message.wire)) for entry in history[known:]]
+        contents += [] if record.head is None else [(*owner, view.head, _freeze(record.head))]
+        originals = [(*owner, id, thread, _freeze(text)) for id, text in record.originals.items()]
         entries = [
-            (*owner, entry.id, history[n - 1].id if n else None, thread, entry.number, format, entry.content_hash)
+            (
+                *owner,
+                entry.id,
+                history[n - 1].id if n else None,
+                thread,
+                entry.number,
+                record.format,
+                entry.content_hash,
+            )
             for n, entry in enumerate(history[known:], known)
         ]
-        body = _freeze(view.body)
-        self._make_room(len(body) + sum(len(content) + 500 for _, content in contents))
+        body, report = _freeze(view.body), _freeze(record.report)
+        self._make_room(len(body) + len(report) + sum(len(row[-1]) + _ROW_BYTES for row in contents + originals))
         with self._database.transaction() as db:
-            if known and not _exists(db, "entries", owner, history[known - 1].id):
+            # A thread expires as a whole, so one of its rows stands for all.
+            table, id = ("views", view.parent) if view.parent else ("entries", history[known - 1].id)
+            if known and not db.execute(f"SELECT 1 FROM {table} WHERE {_OWNED} AND id = ?", (*owner, id)).fetchone():
                 return False
-            if view.parent and not _exists(db, "views", owner, view.parent):
-                return False
-            db.executemany(
-                "INSERT INTO contents VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", [(*owner, *row) for row in contents]
-            )
-            db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", entries)
+            for table, rows in (("contents", contents), ("entries", entries), ("originals", originals)):
+                if rows:
+                    db.executemany(f"INSERT INTO {table} VALUES ({_slots(len(rows[0]))}) ON CONFLICT DO NOTHING", rows)
             db.execute(
                 "INSERT INTO views VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
                 " ON CONFLICT (tenant, user_id, id) DO UPDATE SET created = excluded.created",
-                (*owner, view.id, view.parent, thread, view.scope, history[-1].id, view.head, body, time.time_ns()),
+                (*owner, view.id, view.parent, thread, view.scope, history[-1].id, view.head, body, now),
+            )
+            db.execute(
+                "INSERT INTO reports VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (*owner, now, thread, record.conversation, view.id, report),
             )
         return True
 
@@ -124,7 +174,7 @@ class Log:
         with self._database.transaction() as db:
             threads = db.execute("SELECT thread FROM views GROUP BY thread ORDER BY max(created)").fetchall()
             oldest = dumps([thread for (thread,) in threads[: 1 + len(threads) // 4]])
-            for table in ("views", "entries"):
+            for table in _THREAD_TABLES:
                 db.execute(f"DELETE FROM {table} WHERE thread IN (SELECT value FROM json_each(?))", (oldest,))
             db.execute(
                 "DELETE FROM contents WHERE (tenant, user_id, hash) IN (SELECT tenant, user_id, hash FROM contents"
@@ -144,10 +194,6 @@ def _lineage(table: str, *, deep: bool = True) -> str:
         " ON t.tenant = line.tenant AND t.user_id = line.user_id AND t.id = line.parent"
     )
     return f"WITH RECURSIVE line AS (SELECT *, 0 AS age FROM {table} WHERE {_OWNED} AND id = ?{ancestors * deep})"
-
-
-def _exists(db: sqlite3.Connection, table: str, owner: Owner, id: str) -> bool:
-    return db.execute(f"SELECT 1 FROM {table} WHERE {_OWNED} AND id = ?", (*owner, id)).fetchone() is not None
 
 
 def _freeze(value: Json) -> bytes:

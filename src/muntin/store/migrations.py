@@ -23,6 +23,18 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (tenant, user_id, id)
         )""",
         "CREATE INDEX views_by_source ON views (tenant, user_id, scope, source)",
+        # The whole text of a block that a view shows in part, or not at all.
+        """CREATE TABLE originals (
+            tenant TEXT NOT NULL, user_id TEXT NOT NULL, id TEXT NOT NULL,
+            thread TEXT NOT NULL, body BLOB NOT NULL,
+            PRIMARY KEY (tenant, user_id, id)
+        )""",
+        # The report of one fit, less the omissions, which follow from its `view`.
+        """CREATE TABLE reports (
+            tenant TEXT NOT NULL, user_id TEXT NOT NULL, created BIGINT NOT NULL,
+            thread TEXT NOT NULL, conversation TEXT NOT NULL, view TEXT NOT NULL, body BLOB NOT NULL
+        )""",
+        "CREATE INDEX reports_by_time ON reports (tenant, user_id, created)",
         # Background work. A waiting job may be claimed from `due` on; a claim moves `due` to the end of its `lease`.
         """CREATE TABLE jobs (
             tenant TEXT NOT NULL, user_id TEXT NOT NULL, kind TEXT NOT NULL, id TEXT NOT NULL,

@@ -5,12 +5,15 @@ from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
+from muntin.core.errors import BudgetError
 from muntin.core.recipes import Recipe
 from muntin.window import thinking
+from muntin.window.allotment import Allotment, allot, block_room
 from muntin.window.call import Call
 from muntin.window.compaction import compact
 from muntin.window.essentials import Essentials, essentials
 from muntin.window.loops import find_loop
+from muntin.window.placement import add_last, end_of_user_turn, must_purge, place_blocks, shortfall_notice
 from muntin.window.recollection import recollect
 from muntin.window.results import point_at_repeats, tidy
 from muntin.window.toolset import choose_tools, first_tools, revise_tools, tools_for
@@ -23,123 +26,159 @@ _MUCH_LARGER = 1.5
 
 class Decision(NamedTuple):
     view: View
-    compaction: str | None  # Its cause.
-    warnings: tuple[str, ...]
+    allotment: Allotment
+    compaction: str | None = None  # Its cause.
+    warnings: tuple[str, ...] = ()
 
 
 def advance(call: Call, before: View) -> Decision:
-    closing = [call.slot(Recipe.own("closing", call.closing))] if call.closing else []
-    view, cause = _place(call, before, total(closing))
-    slots = list(view.slots)
-    free = call.room - call.head.tokens(tools_for(call, view.tools)) - total(slots) - total(closing)
-    warnings = []
-    if cause or before.length < len(call.history):
-        start = 0 if cause else before.length
-        if loop := find_loop(call, view, start):
-            warnings.append(loop.warning)
-            notice = call.slot(Recipe.own("notice", loop.notice))
-            if call.policy.loop_notices and notice.tokens <= free:
-                closing.insert(0, notice)
-                free -= notice.tokens
-        if recalled := recollect(call, view, start, free):
-            _insert(slots, [recalled], ahead_of_user=True)
-    _insert(slots, closing)
-    if thinking.invalidated(call, before, slots, view.tools):
-        slots = [thinking.strip(call, slot) for slot in slots]
-    return Decision(replace(view, slots=tuple(slots)), cause, tuple(warnings))
-
-
-def _place(call: Call, before: View, closing: int) -> tuple[View, str | None]:
-    """Find room for the new messages, by the gentlest means that works."""
-    view = replace(before, length=len(call.history), binding=call.head.binding, tools=revise_tools(call, before))
-    view = replace(view, tool_choice=call.head.envelope.tool_choice)
-    retried = before.length == view.length
-    sent = [s for s in before.slots if not (retried and s.recipe.note == "closing" and _is_last_note(s, before.slots))]
     stale = _why_start_over(call, before)
-    if stale:
-        sent, view = [], replace(view, budget=0, memo={}, tools=first_tools(call))
-    arrived = [call.slot(recipe) for recipe in call.mended(0 if stale else before.length)]
-    limit = int(call.room * call.policy.trigger)
+    decision = _make_room(call, View() if stale else before)
+    decision = decision._replace(compaction=stale or decision.compaction)
+    if decision.compaction or before.length < len(call.history):
+        decision = _annotated(call, decision, 0 if decision.compaction else before.length)
+    view = decision.view
+    if thinking.invalidated(call, before, view.slots, view.tools):
+        view = replace(view, slots=tuple(thinking.strip(call, slot) for slot in view.slots))
+    return decision._replace(view=view)
 
-    def size(slots: Sequence[Slot]) -> int:
-        return call.head.tokens(tools_for(call, view.tools)) + closing + total(slots)
 
-    # A first request that fits is sent as it is.
-    needed = size(sent + arrived)
-    running = before.length > 0 and not stale
-    squeeze = needed > limit or (running and (view.budget > 0 or needed > call.room * _WELL_WITHIN))
-    arrived = [tidy(call, slot, squeeze=squeeze) for slot in arrived]
-    slots = sent + (point_at_repeats(call, sent, arrived) if squeeze else arrived)
-    if size(slots) <= limit:
-        return replace(view, slots=tuple(slots)), stale
-
-    uncompacted = replace(view, slots=tuple(slots))
-    needed = size(slots)
-    view = replace(view, budget=call.budget, tools=choose_tools(call) if view.tools is None else view.tools)
-    core = essentials(call, tools_for(call, view.tools), closing)
-    slots[len(sent) :] = _with_capped_results(slots[len(sent) :], core)
-    if size(slots) <= limit and (view.tools == uncompacted.tools or not running):
-        return replace(view, slots=tuple(slots)), stale
-    if needed <= call.room and needed - core.tokens < needed * 2 * _WORTH_FREEING:
-        return uncompacted, stale
-
-    if (tools := choose_tools(call, _newly_wanted(before, view))) != view.tools:
-        view = replace(view, tools=tools)
-        core = essentials(call, tools_for(call, tools), closing)
-    slots = compact(call, core)
-    if needed <= call.room and needed - size(slots) < needed * _WORTH_FREEING:
-        return uncompacted, stale
-    over = "the budget" if needed > call.room else "the trigger"
-    tokens, bound = ceil(needed * call.scale), call.budget if needed > call.room else ceil(limit * call.scale)
-    return replace(view, slots=tuple(slots), memo={}), stale or f"{tokens:,} tokens were over {over} of {bound:,}"
+def size(call: Call, view: View) -> int:
+    return call.head.tokens(tools_for(call, view.tools)) + view.output_tokens + total(view.slots)
 
 
 def _why_start_over(call: Call, before: View) -> str | None:
-    """Why the previous view, though it may still fit, leaves out what should be sent."""
+    """Why the previous view may not be extended, even if it would fit."""
     if call.pinned:
-        whole = {s.recipe.source for s in before.slots if not any(p.change in _LOSSY for p in s.recipe.pieces or ())}
+        whole = {slot.recipe.source for slot in before.slots if not slot.shortened}
         if any(n < before.length and n not in whole for n in call.pinned):
             return "a message that had been left out is now pinned"
     if call.budget > before.budget > 0:
         everything = call.head.tokens(tools_for(call, None)) + call.history[-1].total
-        if everything <= call.room or call.budget >= before.budget * _MUCH_LARGER:
+        if (everything <= call.room and not call.offers) or call.budget >= before.budget * _MUCH_LARGER:
             return f"the budget grew from {before.budget:,} to {call.budget:,}"
+    return must_purge(call, before)
+
+
+def _make_room(call: Call, before: View) -> Decision:
+    """Add the new messages, by the gentlest means that works."""
+    tools = revise_tools(call, before) if before.length else first_tools(call)
+    room = block_room(call, tools, first=True) if before.block_room is None and call.offers else before.block_room
+    view = replace(before, tools=tools, block_room=room)
+    sent, allotment = _still_sent(call, before), allot(call, room)
+
+    def extended(view: View, arrived: Sequence[Slot]) -> Decision:
+        return Decision(_finished(call, view, [*sent, *arrived], allotment, fresh=not before.length), allotment)
+
+    arrived = [call.slot(recipe) for recipe in call.mended(before.length)]
+    # A first request that fits is sent as it is.
+    squeeze = before.budget > 0
+    if not squeeze:
+        untouched = extended(view, arrived).view
+        squeeze = bool(_excess(call, untouched) or (sent and size(call, untouched) > call.room * _WELL_WITHIN))
+    arrived = [tidy(call, slot, squeeze=squeeze) for slot in arrived]
+    arrived = point_at_repeats(call, sent, arrived) if squeeze else arrived
+    plain = extended(view, arrived)
+    if not (cause := _excess(call, plain.view)):
+        return plain
+
+    # Results that are too large to be sent whole, and on a first call too many tools, need no compaction.
+    view = replace(view, budget=call.budget, tools=tools if before.length else choose_tools(call))
+    compacted_tools = choose_tools(call, set(tools or ()) - set(before.tools or tools or ()))
+    core, smaller = _essentials_and_blocks(call, replace(view, tools=compacted_tools))
+    capped = extended(view, _with_capped_results(arrived, core))
+    if not _excess(call, capped.view):
+        return capped
+
+    needed = size(call, plain.view)
+    optional = needed <= call.room
+    if optional and needed - core.tokens < needed * _WORTH_FREEING:
+        return plain
+    view = replace(view, tools=compacted_tools, block_room=smaller.room, memo={})
+    view = _finished(call, view, compact(call, core), smaller, fresh=True)
+    if optional and needed - size(call, view) < total(plain.view.slots) * _WORTH_FREEING:
+        return plain
+    return Decision(view, smaller, cause)
+
+
+def _still_sent(call: Call, before: View) -> list[Slot]:
+    """The previous slots, less those that held for their call alone."""
+    slots = list(before.slots)
+    if not call.owned and before.block_room is not None:
+        slots = [slot for slot in slots if not slot.recipe.block]
+    last = end_of_user_turn(slots) - 1
+    if before.length == len(call.history) and last >= 0 and slots[last].recipe.note == "closing":
+        del slots[last]  # This is a retry, which may allow other tools.
+    return slots
+
+
+def _finished(call: Call, view: View, slots: list[Slot], allotment: Allotment, *, fresh: bool) -> View:
+    """A view of these slots, with this call's blocks and closing instruction."""
+    slots = place_blocks(call, slots, allotment, fresh=fresh or not call.owned)
+    if call.closing:
+        add_last(slots, [call.slot(Recipe.own("closing", call.closing))], ahead_of_user=False)
+    return replace(
+        view,
+        length=len(call.history),
+        slots=tuple(slots),
+        binding=call.head.binding,
+        tool_choice=call.head.envelope.tool_choice,
+        output=allotment.output_id,
+        output_tokens=allotment.output_tokens,
+    )
+
+
+def _excess(call: Call, view: View) -> str | None:
+    """The limit that a view is over, in words."""
+    tokens, cap = size(call, view), call.limit("history", "cap")
+    limits = [("the budget", tokens, call.room), ("the trigger", tokens, int(call.room * call.policy.trigger))]
+    if cap is not None:
+        limits.append(("the history's cap", total(slot for slot in view.slots if not slot.recipe.block), cap))
+    for name, used, limit in limits:
+        if used > limit:
+            allowed = call.budget if limit == call.room else call.scaled(limit)
+            return f"{call.scaled(used):,} tokens, after lossless savings, were over {name} of {allowed:,}"
     return None
 
 
-_LOSSY = ("reduced", "repeated", "minified")
-
-
-def _newly_wanted(before: View, view: View) -> set[str]:
-    return set(view.tools or ()) - set(before.tools) if before.tools is not None else set()
+def _essentials_and_blocks(call: Call, view: View) -> tuple[Essentials, Allotment]:
+    """What a compaction starts from. Optional blocks yield to whatever must be sent."""
+    room = block_room(call, view.tools, first=False) if call.offers else None
+    closing = call.slot(Recipe.own("closing", call.closing)).tokens if call.closing else 0
+    while True:
+        allotment = allot(call, room)
+        try:
+            needs = allotment.needs(call) | {"tool restriction": closing}
+            return essentials(call, tools_for(call, view.tools), needs), allotment
+        except BudgetError as error:
+            if not room:
+                raise
+            short = ceil((sum(error.needs.values()) - error.budget) / call.scale)
+            room = max(0, min(room, sum(needs.values())) - max(short, room // 4, 1))
 
 
 def _with_capped_results(arrived: Sequence[Slot], core: Essentials) -> list[Slot]:
     """The new messages, with each essential result no larger than a compaction would leave it."""
-    capped = {_key(slot): slot for slots in core.slots.values() for slot in slots if slot.recipe.pieces}
+    capped = {(s.recipe.source, s.message.role): s for slots in core.slots.values() for s in slots if s.shortened}
     return [
-        min(slot, capped.get(_key(slot), slot), key=lambda form: form.tokens)
-        if slot.entry and slot.entry.message.role == "tool"
-        else slot
+        min(slot, capped.get((slot.recipe.source, slot.message.role), slot), key=lambda form: form.tokens)
         for slot in arrived
     ]
 
 
-def _key(slot: Slot) -> tuple[int | None, str]:
-    return slot.recipe.source, slot.message.role
-
-
-def _is_last_note(slot: Slot, slots: Sequence[Slot]) -> bool:
-    return slot is slots[_end_of_user_turn(slots) - 1]
-
-
-def _end_of_user_turn(slots: Sequence[Slot]) -> int:
-    """The place after the last user or tool message. A prefill or a system message may follow it."""
-    return next((n + 1 for n in reversed(range(len(slots))) if slots[n].message.role in ("user", "tool")), 0)
-
-
-def _insert(slots: list[Slot], notes: Sequence[Slot], *, ahead_of_user: bool = False) -> None:
-    at = _end_of_user_turn(slots)
-    if ahead_of_user and at and slots[at - 1].message.role == "user" and slots[at - 1].entry:
-        at -= 1  # The request to work on comes last.
-    slots[at:at] = notes
+def _annotated(call: Call, decision: Decision, start: int) -> Decision:
+    """With what there is room to tell the model: notices, and the evicted text that the new messages concern."""
+    view = decision.view
+    slots, free = list(view.slots), call.room - size(call, view)
+    loop = find_loop(call, view, start)
+    if loop and call.policy.loop_notices and (notice := call.slot(Recipe.own("notice", loop.notice))).tokens <= free:
+        add_last(slots, [notice])
+        free -= notice.tokens
+    if (shortfall := shortfall_notice(call, slots, decision.allotment)) and shortfall.tokens <= free:
+        add_last(slots, [shortfall])
+        free -= shortfall.tokens
+    if recalled := recollect(call, view, start, free):
+        add_last(slots, [recalled])
+    if len(slots) > len(view.slots):
+        view = replace(view, slots=tuple(slots))
+    return decision._replace(view=view, warnings=(loop.warning,) if loop else ())

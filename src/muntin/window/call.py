@@ -1,18 +1,22 @@
 """Everything that one decision depends on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 from typing import Literal
 
 from muntin.core.history import Entry
 from muntin.core.messages import Message, Rules
+from muntin.core.offers import Offer
 from muntin.core.policy import LayerName, Policy
 from muntin.core.recipes import Recipe
 from muntin.core.repair import mend
 from muntin.tokens.sizer import Sizer
 from muntin.window.head import Head
 from muntin.window.view import Slot
+
+Detail = tuple[str, int, int]  # A block's name, an item and a level.
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,12 @@ class Call:
     pinned: frozenset[int] = frozenset()
     allowed_tools: tuple[str, ...] | None = None
     closing: str = ""  # An instruction for this call alone.
+    owned: bool = False  # A user or conversation is named, so text from outside the request may be sent again.
+    offers: Sequence[Offer] = ()
+    own_fields: Sequence[str] = ()  # Those of the caller's output schema.
+    # Reads that only some decisions need. The engine does them when asked.
+    load_details: Callable[[Sequence[Detail]], Mapping[Detail, str]] = lambda _: {}
+    load_summaries: Callable[[], Sequence[tuple[int, int, str]]] = tuple
     history_rewritten: bool = False  # The caller edited what came before some reasoning.
 
     @property
@@ -37,6 +47,10 @@ class Call:
     def room(self) -> int:
         """The budget in the sizer's tokens, which all of this package counts in."""
         return int(self.budget / self.scale)
+
+    def scaled(self, tokens: int) -> int:
+        """The sizer's tokens as the provider's."""
+        return ceil(tokens * self.scale - 1e-9)
 
     def limit(self, layer: LayerName, bound: Literal["floor", "cap"]) -> int | None:
         amount = getattr(self.policy.layers.get(layer), bound, None)

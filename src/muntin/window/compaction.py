@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from muntin.core.recipes import Recipe
+from muntin.core.repair import needs_opening
 from muntin.window.call import Call
 from muntin.window.digest import write_digest
 from muntin.window.essentials import MARKER_TOKENS, Essentials, prepared
@@ -20,6 +21,8 @@ def compact(call: Call, core: Essentials) -> list[Slot]:
     left = call.room - core.tokens
     most = max(min(left, MARKER_TOKENS), int(left * (1 - _HEADROOM)))
     depth = call.policy.keep * (call.room * call.policy.trigger - core.tokens + newest)
+    if (cap := call.limit("history", "cap")) is not None:
+        depth = min(depth, call.policy.keep * cap)
     spare = min(most, max(MARKER_TOKENS, int(depth)))
 
     kept = dict(core.slots)
@@ -67,10 +70,11 @@ def _arrange(call: Call, rounds: Sequence[Round], kept: Mapping[Round, list[Slot
             held += kept[round]
             continue
         if round.role == "assistant":
-            if not slots and call.rules.leading_user and not call.head.envelope.remote:
-                slots.append(call.slot(call.mended()[0]))
-            elif slots and (after_gap or held) and slots[-1].message.role == "assistant":
-                slots.append(call.slot(Recipe.own("gap", _GAP)))
+            if slots:
+                stranded = bool(after_gap or held) and slots[-1].message.role == "assistant"
+            else:
+                stranded = needs_opening(kept[round][0].message, call.rules, remote=call.head.envelope.remote)
+            slots += [call.slot(Recipe.own("gap", _GAP))] if stranded else []
             slots += held
             held = []
         slots += kept[round]

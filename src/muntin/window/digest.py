@@ -18,7 +18,13 @@ _PREFACE = (
 _BARE = "[muntin: messages {span} left out; ref {ref}]"
 _SMALLEST_RECORD = 40
 # Floors keep the story readable when quotations would outbid it. Caps stop talk from crowding out data.
-_SHARES = {"user": (0.12, 1.0), "steps": (0.1, 1.0), "replies": (0.08, 0.15), "files": (0.0, 0.1)}
+_SHARES = {
+    "summaries": (0.4, 0.6),
+    "user": (0.12, 1.0),
+    "steps": (0.1, 1.0),
+    "replies": (0.08, 0.15),
+    "files": (0.0, 0.1),
+}
 
 
 def write_digest(call: Call, evicted: Sequence[int], shown: Sequence[Slot], budget: int) -> Slot:

@@ -1,9 +1,8 @@
 """What must be sent, made to fit."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import ceil
 
 from muntin.core.errors import BudgetError
 from muntin.core.messages import Tool
@@ -16,7 +15,8 @@ from muntin.window.view import Slot, total
 MARKER_TOKENS = 50  # The least that says that history was left out.
 GAP_TOKENS = 20
 _CAP_SHARE = 0.8  # Of the room that the other essentials leave, the most that results may take.
-_OLDER_SHARE = 0.15
+_POLICY_SHARE = 0.95
+_CUT_TO = 0.5
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def prepared(call: Call, round: Round) -> list[Slot]:
     return [strip(call, tidy(call, call.slot(recipe), squeeze=True)) for recipe in round.recipes]
 
 
-def essentials(call: Call, tools: Sequence[Tool], closing: int) -> Essentials:
+def essentials(call: Call, tools: Sequence[Tool], others: Mapping[str, int]) -> Essentials:
     rounds = rounds_of(call) if call.history else []
     slots = {round: prepared(call, round) for round in rounds if round.needed_as}
     gaps = sum(round.role == "assistant" for round in slots if round is not rounds[-1])
@@ -44,7 +44,7 @@ def essentials(call: Call, tools: Sequence[Tool], closing: int) -> Essentials:
             "system prompt": call.head.system_tokens,
             "tools": call.head.tool_tokens(tools),
             "output schema": call.head.schema_tokens,
-            "tool restriction": closing,
+            **others,
         }
     )
     fixed = needs.total() + GAP_TOKENS * gaps
@@ -56,15 +56,19 @@ def essentials(call: Call, tools: Sequence[Tool], closing: int) -> Essentials:
     for round, kept in slots.items():
         needs[round.needed_as] += total(kept) - sum(max(0, size - SMALLEST) for size in sizes[round])
     if needs.total() > call.room:
-        raise BudgetError(call.budget, {part: ceil(tokens * call.scale) for part, tokens in needs.items()})
+        raise BudgetError(call.budget, {part: call.scaled(tokens) for part, tokens in needs.items()})
 
     # Results share what is left above their smallest forms. Older ones yield to the newest.
     free = call.room - needs.total()
     newest = [round for round in slots if round.needed_as == "the newest tool round"]
     older = [round for round in slots if round not in newest]
-    for group, share in ((newest, _CAP_SHARE), (older, _OLDER_SHARE if newest else _CAP_SHARE / 2)):
+    capped_by_policy = call.policy.result_cap or any(tool.cap for tool in call.policy.tools.values())
+    for group, share in ((newest, _POLICY_SHARE if capped_by_policy else _CAP_SHARE), (older, _CAP_SHARE / 2)):
         cap = _common_cap([size for round in group for size in sizes[round]], int(free * share))
-        slots |= {round: [cap_results(call, slot, cap) for slot in slots[round]] for round in group}
+        # What cannot be whole anyway is cut deeper, so that the next step does not force another compaction.
+        target = int(cap * _CUT_TO) if len(slots) < len(rounds) else cap
+        slots |= {round: [cap_results(call, slot, cap, target) for slot in slots[round]] for round in group}
+        free -= sum(max(0, size - SMALLEST) for round in group for size in _reducible_sizes(call, slots[round]))
     return Essentials(rounds, slots, fixed)
 
 

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from muntin.core.history import Entry
 from muntin.core.messages import Media
-from muntin.core.quoting import defuse, inline, wrap
+from muntin.core.quoting import defuse, inline, quote, wrap
 from muntin.text import sentences
 from muntin.window.allocator import Candidate, Choices, Rendering
 from muntin.window.call import Call, speaks
@@ -29,6 +29,7 @@ _ASK, _STANDING_RULE, _RECENT_ASK = 2.0, 30.0, 100.0
 _ANSWER, _REMARK = 4.0, 0.6
 _STEP, _CHANGE, _FAILURE = 0.5, 2.5, 2.5
 _FILE = 4.0
+_SUMMARY = 20.0
 _RECORD = 0.15
 
 
@@ -60,7 +61,13 @@ class Outline:
         self._recent_asks, self._first_ask = set(asks[-_RECENT_ASKS:]), asks[:1]
         old = [n for n in evicted if n < appraisal.start]
         kept_old = set(old[-_MOST_OLD:]).union(asks[:1], (n for n in asks if _RULE.search(history[n].message.text)))
-        for n in evicted:
+        gone = set(evicted)
+        summaries = {first: (last, text) for first, last, text in call.load_summaries() if last in gone}
+        for n in range(evicted[-1] + 1):
+            if n in summaries:
+                self._add_summary(n, *summaries[n])
+            if n not in gone:
+                continue
             if n >= appraisal.start or n in kept_old:
                 self._add_message(n)
         self._add_files([step for n in evicted for step in steps_at(history, n)])
@@ -88,6 +95,12 @@ class Outline:
         if files := [chosen[offer].text for offer in self._files if offer in chosen]:
             lines += ["Files:", *files]
         return "\n".join(lines)
+
+    def _add_summary(self, first: int, last: int, text: str) -> None:
+        history = self._call.history
+        span = f"#{history[first].number} to #{history[last].number}"
+        summary = quote("summary-of", text, messages=span, note="written by a model, partly from tool output")
+        self._event("summaries", [(summary, _SUMMARY * self._appraisal.recency[last] ** 0.5)])
 
     def _add_message(self, index: int) -> None:
         history = self._call.history

@@ -144,7 +144,7 @@ def recollect(call: Call, view: View, start: int, free: int) -> Slot | None:
 def _need(call: Call, archive: Archive, shown: Sequence[Slot]) -> tuple[float, float]:
     """The shares of the user's message, by rarity of its words, that evicted history has, and that only it has."""
     rarities = {term: archive.index.rarity(term) for term in terms(call.task[:_QUERY_LENGTH])}
-    unknown = log(1 + len(archive.items))
+    unknown = log(2 + len(archive.items))
     whole = max(sum(rarity or unknown for rarity in rarities.values()), 2 * unknown)
     missing = sum(
         rarity
@@ -162,10 +162,8 @@ def _newest_round(call: Call, start: int) -> int:
 
 def _archive(call: Call, view: View, end: int) -> Archive:
     """All that the view leaves out of the messages before `end`."""
-    cut = [
-        s.recipe.source for s in view.slots if s.recipe.pieces and any(p.change == "reduced" for p in s.recipe.pieces)
-    ]
-    reduced = [n for n in cut if n is not None and n < end]
+    shortened = (slot.recipe.source for slot in view.slots if slot.recipe.pieces and slot.shortened)
+    reduced = [n for n in shortened if n is not None and n < end]
     if view.memo.get(Archive, (None,))[0] != reduced:
         lost, tokens = [], 0
         for n in sorted({*view.evicted(), *reduced}, reverse=True):

@@ -114,8 +114,9 @@ def tidy(call: Call, slot: Slot, *, squeeze: bool) -> Slot:
     return rewritten(call, slot, [(result, result.tidied(squeeze=squeeze)) for result in results_in(call, slot)])
 
 
-def cap_results(call: Call, slot: Slot, cap: int) -> Slot:
-    return rewritten(call, slot, [(r, r.within(cap)) for r in results_in(call, slot) if r.tokens > cap])
+def cap_results(call: Call, slot: Slot, cap: int, target: int) -> Slot:
+    """Cut the results that are over `cap` down to `target`."""
+    return rewritten(call, slot, [(r, r.within(target)) for r in results_in(call, slot) if r.tokens > cap])
 
 
 def point_at_repeats(call: Call, earlier: Sequence[Slot], slots: Sequence[Slot]) -> list[Slot]:

@@ -13,6 +13,8 @@ from muntin.text import terms
 from muntin.tokens.sizer import Sizer
 
 _WORTH_A_POINTER = 80
+_NOTE_LAYERS = {"digest": "digest", "gap": "digest", "recalled": "recalled", "block": "blocks"}
+_STORED = ("tools", "binding", "tool_choice", "budget", "block_room", "output", "output_tokens")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,16 @@ class Slot:
     def text(self) -> str:
         """All that the model reads in it."""
         return "\n".join(map(readable, self.message.parts))
+
+    @cached_property
+    def layer(self) -> str:
+        if self.recipe.note:
+            return _NOTE_LAYERS.get(self.recipe.note, "notices")
+        return "results" if self.message.role == "tool" else "messages"
+
+    @cached_property
+    def shortened(self) -> bool:
+        return any(piece.change in ("minified", "reduced", "repeated") for piece in self.recipe.pieces or ())
 
     @cached_property
     def terms(self) -> frozenset[str]:
@@ -91,6 +103,9 @@ class View:
     binding: str = ""  # Of its head.
     tool_choice: str = ""
     budget: int = 0  # The budget that last forced something out; 0 while nothing has been.
+    block_room: int | None = None  # None until there are blocks.
+    output: str = ""  # A hash of the fields that blocks add to the output schema.
+    output_tokens: int = 0
     # What is derived from the messages that have left. The views between two compactions share it.
     memo: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
 
@@ -103,14 +118,8 @@ class View:
 
     def to_data(self, inherited: int) -> Json:
         """This view as a change to one whose first `inherited` slots it shares."""
-        return {
-            "inherited": inherited,
-            "recipes": [slot.recipe for slot in self.slots[inherited:]],
-            "tools": self.tools,
-            "binding": self.binding,
-            "tool_choice": self.tool_choice,
-            "budget": self.budget,
-        }
+        recipes = [slot.recipe for slot in self.slots[inherited:]]
+        return {"inherited": inherited, "recipes": recipes, **{name: getattr(self, name) for name in _STORED}}
 
     @classmethod
     def from_data(cls, changes: Sequence[Json], length: int, history: Sequence[Entry], sizer: Sizer) -> "View":
@@ -118,6 +127,6 @@ class View:
         for change in changes:
             recipes[change["inherited"] :] = change["recipes"]
         slots = tuple(Slot.of(Recipe.from_data(recipe), history, sizer) for recipe in recipes)
-        last = changes[-1]
-        tools = None if last["tools"] is None else tuple(last["tools"])
-        return cls(length, slots, tools, last["binding"], last["tool_choice"], last["budget"])
+        stored = {name: changes[-1][name] for name in _STORED}
+        stored["tools"] = stored["tools"] and tuple(stored["tools"])
+        return cls(length, slots, **stored)

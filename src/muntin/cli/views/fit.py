@@ -80,7 +80,7 @@ def _omissions(omitted: Sequence[Omission], stored: bool) -> Iterator[Group | st
         title = f": {count(number, 'part')}, {count(sum(map(_saved, group)), 'token')} saved"
         rows = table("message", "before", "after", "ref", "what", numbers=range(3))
         rows.columns[3].no_wrap = True  # A ref is there to be copied.
-        for o in sorted(group[:_LISTED], key=lambda omission: omission.message):
+        for o in sorted(group[:_LISTED], key=lambda omission: omission.message or 0):
             rows.add_row(str(o.message), f"{o.original_tokens:,}", f"{o.tokens:,}", o.ref, printable(o.what))
         rest = [f"and {number - _LISTED:,} smaller, which --json lists"] * (number > _LISTED)
         yield Group(Text.assemble((f"Omitted ({reason})", "bold"), title), rows, *rest)

@@ -1,0 +1,76 @@
+"""Stored reports, each with what the model saw."""
+
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+
+from muntin.core.data import Json
+from muntin.core.history import Entry, Owner
+from muntin.core.policy import Policy
+from muntin.core.report import BlockReport, Layer, Omission, Report, Stage
+from muntin.engine.omissions import omissions
+from muntin.engine.transcripts import chain_seed, read_entry
+from muntin.formats import FORMATS
+from muntin.store.log import Log, StoredReport
+from muntin.tokens.sizer import Sizer
+from muntin.window.view import View
+
+_FIELDS = tuple(field.name for field in fields(Report))
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    at: datetime
+    conversation: str | None
+    report: Report
+    system: str
+    tools: tuple[str, ...]  # The names of the caller's tools that were sent.
+    messages: tuple[tuple[str, str], ...]  # The role of each message as sent, and all that the model read in it.
+
+
+def stored_form(report: Report, scale: float) -> Json:
+    """A report without the omissions of history: every fit repeats most of them, and they follow from its view."""
+    data = {name: getattr(report, name) for name in _FIELDS}
+    data["layers"] = {name: (layer.original_tokens, layer.tokens) for name, layer in report.layers.items()}
+    data["omitted"] = [o for o in report.omitted[-len(report.blocks) :] if o.message is None] if report.blocks else []
+    for name in ("omitted", "blocks", "stages"):
+        data[name] = [{field.name: getattr(row, field.name) for field in fields(row)} for row in data[name]]
+    return {"report": data, "scale": scale}
+
+
+class Auditor:
+    """Reads one owner's reports. Those of one conversation share the work of decoding it."""
+
+    def __init__(self, log: Log, owner: Owner, policy: Policy) -> None:
+        self._log, self._owner, self._policy = log, owner, policy
+        self._entries: dict[tuple[str, Sizer], Entry] = {}
+
+    def read(self, stored: StoredReport) -> Audit:
+        data: Json = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in stored.body["report"].items()
+        }
+        sizer = Sizer.of(data["model"], self._policy)
+        history = self._history(stored.source, sizer)
+        view = View.from_data(self._log.view_bodies(self._owner, stored.view), len(history), history, sizer)
+        data["omitted"] = omissions(history, view, stored.body["scale"]) + tuple(Omission(**o) for o in data["omitted"])
+        data["layers"] = {name: Layer(*tokens) for name, tokens in data["layers"].items()}
+        data["blocks"] = tuple(BlockReport(**block) for block in data["blocks"])
+        data["stages"] = tuple(Stage(**stage) for stage in data["stages"])
+        report, head = Report(**data), self._log.content(self._owner, stored.head)
+        return Audit(
+            at=datetime.fromtimestamp(stored.created / 1e6, UTC),
+            conversation=stored.conversation or None,
+            report=report,
+            system=head["system"],
+            tools=tuple(name for name, _ in head["tools"] if name not in report.omitted_tools),
+            messages=tuple((slot.message.role, slot.text) for slot in view.slots),
+        )
+
+    def _history(self, last_id: str, sizer: Sizer) -> list[Entry]:
+        history: list[Entry] = []
+        for stored in self._log.entries(self._owner, last_id, with_ancestors=True):
+            if (stored.id, sizer) not in self._entries:
+                format = FORMATS[stored.format]
+                parent = history[-1] if history else chain_seed(self._owner, format)
+                self._entries[stored.id, sizer] = read_entry(stored.item, stored.number, parent, format, sizer)
+            history.append(self._entries[stored.id, sizer])
+        return history

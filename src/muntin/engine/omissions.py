@@ -1,0 +1,62 @@
+"""Lists what a view leaves out."""
+
+from collections.abc import Iterator, Sequence
+from math import ceil
+
+from muntin.core.history import Entry
+from muntin.core.messages import Media, Part, Text, Thinking, ToolCall, ToolResult
+from muntin.core.report import Omission
+from muntin.window.steps import steps_at
+from muntin.window.view import Slot, View
+
+_REASONS = {
+    "minified": "whitespace or terminal escapes removed",
+    "reduced": "over its cap",
+    "repeated": "identical to a result in view",
+    "stripped": "signed against a prefix that has changed",
+    "orphaned": "its call is missing",
+}
+
+
+def omissions(history: Sequence[Entry], view: View, scale: float) -> tuple[Omission, ...]:
+    """Worked out once for each compaction and each edited slot, since every later report repeats them."""
+    if view.memo.get(Omission, (None,))[0] != scale:
+        parts = ((n, part) for n in view.evicted() for part in range(len(history[n].sizes)))
+        view.memo[Omission] = scale, tuple(_omission(history, n, part, "compacted", 0, scale) for n, part in parts), {}
+    evicted: tuple[Omission, ...] = view.memo[Omission][1]
+    by_slot: dict[Slot, tuple[Omission, ...]] = view.memo[Omission][2]
+    edited = [slot for slot in view.slots if slot.entry and slot.recipe.pieces]
+    for slot in edited:
+        if slot not in by_slot:
+            by_slot[slot] = tuple(_in_slot(history, slot, scale))
+    return evicted + tuple(omission for slot in edited for omission in by_slot[slot])
+
+
+def _in_slot(history: Sequence[Entry], slot: Slot, scale: float) -> Iterator[Omission]:
+    sizes = iter(slot.sizes)
+    for piece in slot.recipe.pieces or ():
+        tokens = next(sizes) if piece.sent else 0
+        if slot.recipe.source is not None and piece.part is not None and piece.change in _REASONS:
+            yield _omission(history, slot.recipe.source, piece.part, _REASONS[piece.change], tokens, scale)
+
+
+def _omission(history: Sequence[Entry], index: int, part: int, reason: str, tokens: int, scale: float) -> Omission:
+    entry = history[index]
+    tool = next((step.call.name for step in steps_at(history, index) if step.result_at[1] == part), "")
+    what = _describe(entry.message.parts[part], entry.message.role, tool)
+    return Omission(entry.ref(part), entry.number, what, reason, ceil(entry.sizes[part] * scale), ceil(tokens * scale))
+
+
+def _describe(part: Part, role: str, tool: str) -> str:
+    match part:
+        case ToolResult():
+            return f"result of {tool}"
+        case ToolCall():
+            return f"call to {part.name}"
+        case Text():
+            return f"{'user' if role == 'tool' else role} text"
+        case Thinking():
+            return "thinking"
+        case Media():
+            return part.kind
+    return "provider block"

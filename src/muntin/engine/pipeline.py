@@ -1,0 +1,158 @@
+"""The one path that every request takes: decode, resume, load, decide, encode, record."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from muntin.core.data import Json, fingerprint
+from muntin.core.history import Owner
+from muntin.core.messages import Usage
+from muntin.core.policy import Policy
+from muntin.core.quoting import wrap
+from muntin.core.report import Report
+from muntin.engine import options as check
+from muntin.engine.audit import stored_form
+from muntin.engine.fitted import Fitted
+from muntin.engine.options import FitOptions
+from muntin.engine.reporting import build_report
+from muntin.engine.resume import Resumed, history_rewritten, new_view, resume
+from muntin.engine.serving import Desk
+from muntin.engine.summarising import Summariser
+from muntin.engine.transcripts import Transcript, Transcripts
+from muntin.formats import Format, resolve
+from muntin.store.calibration import Calibration
+from muntin.store.database import Database
+from muntin.store.log import Log, Record
+from muntin.tokens.sizer import Sizer
+from muntin.window.advance import Decision, advance, size
+from muntin.window.call import Call
+from muntin.window.toolset import tools_for
+
+
+class Parts:
+    """What an engine and its tenants share."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.log = Log(database)
+        self.calibration = Calibration(database)
+        self.transcripts = Transcripts()
+        self.summariser = Summariser(database, self.log)
+
+    def scale(self, tenant: str, sizer: Sizer, model: str) -> float:
+        return 1.0 if sizer.exact else self.calibration.factor(tenant, model) or sizer.profile.caution
+
+    def close(self) -> None:
+        self.summariser.close()
+        self.transcripts.clear()
+        self.database.close()
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """One fit. `loop` is the caller's event loop, on which their async loaders run."""
+
+    parts: Parts
+    owner: Owner
+    policy: Policy
+    options: FitOptions
+    loop: asyncio.AbstractEventLoop | None = None
+
+    def run(self, request: object) -> Fitted:
+        log, owner, options, policy = self.parts.log, self.owner, self.options, self.policy
+        format, body = resolve(request, options.get("format"))
+        split = format.split(body)
+        transcript, base = self.parts.transcripts.read(split, format, owner, self._scope, policy)
+        head, history = transcript.head, transcript.entries
+        before = resume(log, owner, self._scope, transcript)
+
+        allowed, budget = check.allowed_names(options.get("allow_tools"), head, policy), options.get("budget")
+        call = Call(
+            head,
+            history,
+            transcript.messages,
+            format.rules,
+            policy,
+            budget=check.default_budget(head, policy) if budget is None else check.checked_budget(budget),
+            scale=self.parts.scale(owner.tenant, head.sizer, head.envelope.model),
+            pinned=check.pinned_indices(options.get("pin"), policy, split.history, history),
+            allowed_tools=allowed,
+            closing="" if allowed is None or format.masks(head.envelope, allowed) else _only(allowed),
+            owned=bool(owner.user or self._conversation),
+            history_rewritten=history_rewritten(log, owner, transcript, before.view.length),
+        )
+        if policy.summaries:
+            call = replace(call, load_summaries=partial(self.parts.summariser.ready, owner, history, policy.summaries))
+        decision = advance(call, before.view)
+        if policy.summaries and decision.compaction:
+            decision = decision._replace(warnings=(*decision.warnings, *self.parts.summariser.warnings(owner, history)))
+
+        encoded = self._encode(format, call, decision)
+        report = build_report(call, format.name, before, decision, (), partial(log.content, owner, before.head))
+        if self._stores(call):
+            view_id = self._record(format, transcript, call, before, decision, report)
+            self.parts.transcripts.keep(replace(transcript, view_id=view_id, view=decision.view), base)
+            if policy.summaries and history[-1].total > call.room // 2:  # A short conversation never needs one.
+                self.parts.summariser.schedule(owner, history, before.view.length, policy.summaries)
+        return Fitted(
+            encoded if isinstance(request, Mapping) else encoded[format.field],
+            report,
+            Desk(call, decision.view, partial(self._block_text, call)),
+            lambda usage: self._calibrate(call, decision, format.usage(usage)),
+        )
+
+    @cached_property
+    def _conversation(self) -> str:
+        return check.name_or_blank(self.options.get("conversation"), "conversation")
+
+    @cached_property
+    def _scope(self) -> str:
+        """Decisions are resumed only under the same conversation and policy."""
+        return fingerprint([self._conversation, self.policy.identity])
+
+    def _stores(self, call: Call) -> bool:
+        return bool(call.history) and not self.options.get("dry_run")
+
+    def _encode(self, format: Format, call: Call, decision: Decision) -> dict[str, Json]:
+        view = decision.view
+        encoded = format.encode(call.head.envelope, tools_for(call, view.tools), [slot.message for slot in view.slots])
+        if call.allowed_tools is not None:
+            format.restrict(encoded, call.allowed_tools)
+        if self.policy.cache_marks:
+            format.mark(encoded)
+        return encoded
+
+    def _record(
+        self, format: Format, transcript: Transcript, call: Call, before: Resumed, decision: Decision, report: Report
+    ) -> str:
+        view = new_view(self._scope, transcript, before, decision.view)
+        cut = [portion for portion in decision.allotment.portions.values() if not portion.whole]
+        record = Record(
+            self.owner,
+            self._conversation,
+            format.name,
+            call.history,
+            before.view.length,
+            view,
+            head=None if before.head == call.head.id else call.head.summary,
+            originals={portion.ref[1:]: portion.original for portion in cut},
+            report=stored_form(report, call.scale),
+        )
+        if self.parts.log.record(record):
+            return view.id
+        return self._record(format, transcript, call, Resumed(), decision, report)
+
+    def _calibrate(self, call: Call, decision: Decision, usage: Usage) -> None:
+        envelope = call.head.envelope
+        if self._stores(call) and not call.sizer.exact and not envelope.remote:
+            self.parts.calibration.record(self.owner.tenant, envelope.model, usage.input, size(call, decision.view))
+
+    def _block_text(self, call: Call, id: str) -> str | None:
+        text, thread = self.parts.log.original(self.owner, id) or (None, None)
+        return text if call.history and thread == call.history[0].id else None
+
+
+def _only(allowed: tuple[str, ...]) -> str:
+    rule = f"call only these tools: {', '.join(allowed)}" if allowed else "call no tool"
+    return wrap("muntin-notice", f"In your next reply, {rule}. This holds for that reply alone.")
