@@ -16,13 +16,21 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     if not isinstance(path, str | os.PathLike) or not str(path):
         raise InputError(f"config must be the path of a TOML file, not {path!r:.60}")
     try:
-        return _policy(tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig")))
+        return _policy(_parse(Path(path).expanduser().read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from error
     except ValueError as error:  # Of syntax, or of an option.
         raise InputError(f"{path}: {error}") from error
+
+
+def _parse(text: str) -> dict[str, Json]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        last_line = text.rstrip().count("\n") + 1
+        raise InputError(str(error).replace("at end of document", f"at the end, line {last_line}")) from error
 
 
 def _policy(options: dict[str, Json]) -> Policy:

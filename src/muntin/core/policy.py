@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from muntin.core.data import dumps, fingerprint
 from muntin.core.errors import InputError
@@ -32,6 +32,8 @@ _RULES = {  # Where pydantic's words name Python types that a file does not have
     "dict_type": "should be a table",
     "mapping_type": "should be a table",
     "model_type": "should be a table of options",
+    "bool_parsing": "should be true or false",
+    "bool_type": "should be true or false",
 }
 
 
@@ -43,6 +45,8 @@ def _explain(error: ValidationError, names: Collection[str]) -> str:
     steps = [step for step in fault["loc"] if step not in ("[key]", "constrained-int")]  # Pydantic's own steps.
     place = "".join(map(_step, steps)).lstrip(".")
     if fault["type"] == "extra_forbidden":
+        if isinstance(given, dict) and given.keys() & names:  # As in [models.gpt-4.1], which is a table "1".
+            return f"{place}: unknown option; what it holds belongs one level up, and a name with a dot needs quotes"
         return f"{place}: unknown option; {_suggest(steps[-1], names)}"
     if fault["type"] == "literal_error":
         choices = re.findall(r"'(\w+)'", context["expected"])
@@ -71,7 +75,16 @@ def _suggest(given: object, names: Collection[str]) -> str:
 class Options(BaseModel):
     """Immutable options. An unknown or ill-typed one is an `InputError`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_switch_for_a_number(cls, given: object, about: ValidationInfo) -> object:
+        """Pydantic would read `keep = true` as 1."""
+        kind = cls.model_fields[about.field_name or ""].annotation
+        if isinstance(given, bool) and kind not in (bool, bool | None):
+            raise ValueError("cannot be true or false")
+        return given
 
     if not TYPE_CHECKING:  # Type checkers keep the signature that pydantic derives from the fields.
 

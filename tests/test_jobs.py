@@ -1,0 +1,321 @@
+"""The queue and its worker. Run as a script, this file is a worker in a process of its own."""
+
+import subprocess
+import sys
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from muntin import StoreError
+from muntin.core.history import Owner
+from muntin.engine.worker import Worker
+from muntin.store.database import Database
+from muntin.store.jobs import LEASE_SECONDS, RETRY_SECONDS, Job, Jobs
+
+ADA = Owner("acme", "ada")
+KINDS = ["note"]
+PATIENCE = 60  # Seconds, after which a test has hung.
+
+
+class Queue(Jobs):
+    """With a clock that the test moves, and a table of results in which a doubled one would show."""
+
+    def __init__(self, path, ahead=0.0):
+        self.database, self.ahead = Database(path), ahead
+        super().__init__(self.database, lambda: time.time() + self.ahead)
+        self.database.rows("CREATE TABLE IF NOT EXISTS results (value TEXT)")
+
+    def add(self, *ids, owner=ADA, kind="note"):
+        with self.database.transaction() as db:
+            self.enqueue(db, [Job(owner, kind, id, "thread", {"value": id}) for id in ids])
+
+    def results(self):
+        return sorted(value for (value,) in self.database.rows("SELECT value FROM results"))
+
+    def errors(self):
+        return [(failure.error, failure.final) for failure in self.failures(ADA, "thread")]
+
+
+def writing(value):
+    return lambda db: db.execute("INSERT INTO results VALUES (?)", (value,))
+
+
+def note(job, keep):
+    return writing(job.body["value"])
+
+
+def workers():
+    return {thread for thread in threading.enumerate() if thread.name == "muntin-worker"}
+
+
+@pytest.fixture
+def queue(tmp_path):
+    queue = Queue(tmp_path / "store.db")
+    with closing(queue.database):
+        yield queue
+
+
+@pytest.fixture
+def worker(queue):
+    with closing(Worker(queue)) as worker:
+        yield worker
+
+
+@pytest.fixture
+def held_up(queue, worker):
+    """Has the worker start on a job, and gives a function that lets it go on."""
+    started, resume, before = threading.Event(), threading.Event(), workers()
+
+    def slow(job, keep):
+        started.set()
+        resume.wait(PATIENCE)
+        return writing("slow")
+
+    queue.add("a")
+    worker.take("note", slow)
+    assert started.wait(PATIENCE)
+    [thread] = workers() - before
+
+    def finish():
+        resume.set()
+        thread.join(PATIENCE)
+        assert not thread.is_alive()
+
+    yield finish
+    finish()
+
+
+def test_a_job_is_queued_once_for_its_owner_even_after_it_is_done(queue):
+    queue.add("a", "a")
+    queue.complete(queue.claim(KINDS), writing("a"))
+    queue.add("a")
+    assert queue.claim(KINDS) is None
+    queue.add("a", owner=Owner("acme", "bob"))
+    assert queue.claim(KINDS).job.owner.user == "bob"
+
+
+def test_a_job_is_not_queued_if_its_cause_is_rolled_back(queue):
+    with pytest.raises(KeyError), queue.database.transaction() as db:
+        queue.enqueue(db, [Job(ADA, "note", "a", "thread", None)])
+        raise KeyError
+    assert queue.claim(KINDS) is None
+
+
+def test_a_lease_excludes_others_until_it_ends_and_then_its_holder(queue):
+    queue.add("a")
+    first = queue.claim(KINDS)
+    queue.ahead += LEASE_SECONDS * 0.6
+    assert queue.renew(first)
+    queue.ahead += LEASE_SECONDS * 0.6
+    assert queue.claim(KINDS) is None
+    queue.ahead += LEASE_SECONDS * 0.6
+    second = queue.claim(KINDS)
+
+    assert not queue.renew(first)
+    queue.complete(first, writing("first"))
+    queue.fail(first, "too late")
+    queue.release(first)
+    assert (queue.errors(), queue.claim(KINDS)) == ([], None)
+    queue.complete(second, writing("second"))
+    queue.complete(second, writing("again"))
+    assert queue.results() == ["second"]
+
+
+def test_failures_back_off_and_end_in_a_state_that_the_owner_can_see(queue):
+    queue.add("a")
+    for wait in RETRY_SECONDS:
+        queue.fail(queue.claim(KINDS), "busy")
+        assert queue.errors() == [("busy", False)]
+        assert queue.seconds_until_due(KINDS) == pytest.approx(wait, abs=4)
+        queue.ahead += wait
+    queue.fail(queue.claim(KINDS), "down")
+    assert queue.seconds_until_due(KINDS) is None
+    assert queue.errors() == [("down", True)]
+    assert queue.failures(Owner("other", "ada"), "thread") == []
+
+
+def test_a_job_that_kills_every_worker_is_given_up(queue):
+    queue.add("a")
+    for _ in range(len(RETRY_SECONDS) + 1):
+        assert queue.claim(KINDS)
+        queue.ahead += LEASE_SECONDS
+    queue.add("b")
+    assert queue.claim(KINDS).job.id == "b"
+    assert queue.errors() == [("its worker stopped", True)]
+
+
+@pytest.mark.parametrize(
+    ("error", "kept"),
+    [
+        ("Incorrect API key provided: hunter2", "Incorrect API key provided: ***"),
+        ("refused sk-ant-made-up", "refused ***"),
+        ("Illegal header value b'Bearer made.up '", "Illegal header value b'Bearer *** '"),
+        ("{'x-api-key': 'made-up'}", "{'x-api-key': '***'}"),
+        ("GET /v1?key=made-up&alt=sse", "GET /v1?key=***&alt=sse"),
+        ("https://ada:made-up@llm.example/v1 is down", "https://***@llm.example/v1 is down"),
+        (f"who is {'a1B2' * 9}?", "who is ***?"),
+        ("open sesame is wrong", "*** is wrong"),
+        ("claude-sonnet-4-5-20250929\nanswered HTTP 429 \ud83d", "claude-sonnet-4-5-20250929 answered HTTP 429 ?"),
+        ("so " * 10_000, "so " * 100),
+    ],
+    ids=lambda text: ascii(text[:20]),
+)
+def test_a_stored_error_is_one_short_line_without_credentials(queue, monkeypatch, error, kept):
+    monkeypatch.setenv("SOME_API_KEY", "open sesame")
+    queue.add("a")
+    queue.fail(queue.claim(KINDS), error)
+    assert queue.errors() == [(kept, False)]
+
+
+def test_a_worker_runs_only_the_kinds_that_it_was_given(queue, worker):
+    before = workers()
+    queue.add("a", "b")
+    queue.add("c", kind="other")
+    assert worker.flush(PATIENCE)
+    assert workers() <= before
+    worker.take("note", note)
+    assert worker.flush(PATIENCE)
+    assert queue.results() == ["a", "b"]
+    assert queue.claim(["other"]).attempt == 1
+
+
+def test_a_failure_rolls_its_result_back_and_holds_up_no_other_job(queue, worker):
+    def half_done(db):
+        writing("half")(db)
+        raise KeyError("rest")
+
+    queue.add("a", "b")
+    worker.take("note", lambda job, keep: half_done if job.id == "a" else note(job, keep))
+    assert worker.flush(PATIENCE)
+    assert (queue.results(), queue.errors()) == (["b"], [("KeyError: 'rest'", False)])
+    queue.ahead += RETRY_SECONDS[0]
+    worker.take("note", note)
+    assert worker.flush(PATIENCE)
+    assert (queue.results(), queue.errors()) == (["a", "b"], [])
+
+
+def test_a_worker_retries_without_being_asked(queue, worker, monkeypatch):
+    monkeypatch.setattr("muntin.store.jobs.RETRY_SECONDS", (0.05,))
+    attempts = threading.Semaphore(0)
+
+    def failing(job, keep):
+        attempts.release()
+        raise KeyError
+
+    queue.add("a")
+    worker.take("note", failing)
+    assert attempts.acquire(timeout=PATIENCE) and attempts.acquire(timeout=PATIENCE)
+
+
+def test_a_handler_that_has_lost_its_job_is_stopped(queue, worker):
+    steps = []
+
+    def overtaken(job, keep):
+        keep()
+        steps.append("first")
+        queue.ahead += LEASE_SECONDS
+        queue.complete(queue.claim(KINDS), writing("other"))
+        keep()
+        steps.append("second")
+
+    queue.add("a")
+    worker.take("note", overtaken)
+    assert worker.flush(PATIENCE)
+    assert (steps, queue.results(), queue.errors()) == (["first"], ["other"], [])
+
+
+def test_flush_says_whether_it_finished(queue, worker, held_up):
+    assert not worker.flush(0)
+    held_up()
+    assert worker.flush(PATIENCE)
+    assert queue.results() == ["slow"]
+
+
+def test_close_hands_the_job_back_without_waiting(queue, worker, held_up):
+    worker.close()
+    assert queue.claim(KINDS).attempt == 1
+    held_up()
+    assert queue.results() == []
+
+
+def test_a_job_that_is_forgotten_while_it_runs_leaves_nothing(queue, held_up):
+    queue.database.rows("DELETE FROM jobs")
+    held_up()
+    assert queue.results() == []
+
+
+def test_a_broken_store_is_raised_by_flush_and_the_worker_recovers(queue, worker, caplog):
+    queue.add("a")
+    queue.database.rows("ALTER TABLE jobs RENAME TO hidden")
+    worker.take("note", note)
+    with pytest.raises(StoreError, match="no such table"):
+        worker.flush(PATIENCE)
+    assert "no such table" in caplog.text
+    queue.database.rows("ALTER TABLE hidden RENAME TO jobs")
+    assert worker.flush(PATIENCE)
+    assert queue.results() == ["a"]
+
+
+def start(queue, mode):
+    command = [sys.executable, __file__, str(queue.database.path), mode]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+@pytest.mark.parametrize("moment", ["working", "committing"])
+def test_a_killed_workers_job_is_retried_and_applied_once(queue, worker, moment):
+    queue.add("a")
+    with start(queue, moment) as process:
+        try:
+            assert process.stdout.readline() == f"{moment}\n"
+        finally:
+            process.kill()
+    worker.take("note", note)
+    assert worker.flush(PATIENCE)
+    assert queue.results() == []
+    queue.ahead += LEASE_SECONDS
+    assert worker.flush(PATIENCE)
+    assert queue.results() == ["a"]
+
+
+def test_two_processes_share_the_jobs_and_run_each_once(queue):
+    ids = sorted(map(str, range(200)))
+    queue.add(*ids)
+    with start(queue, "sharing") as one, start(queue, "sharing") as other:
+        for process in (one, other):  # Each holds its first job until both have one.
+            assert process.stdout.readline() == "sharing\n"
+        for process in (one, other):
+            process.stdin.close()
+        ran = [process.stdout.read().split() for process in (one, other)]
+    assert all(ran)
+    assert sorted(ran[0] + ran[1]) == queue.results() == ids
+
+
+def work(path, mode):
+    def pause(moment):
+        if moment == mode and not sys.stdin.closed:
+            print(moment, flush=True)
+            with sys.stdin:
+                sys.stdin.read()
+
+    def handler(job, keep):
+        pause("working")
+        pause("sharing")
+        if mode == "sharing":
+            print(job.id)
+
+        def write(db):
+            writing(job.id)(db)
+            pause("committing")
+
+        return write
+
+    worker = Worker(Queue(Path(path)))
+    worker.take("note", handler)
+    worker.flush(PATIENCE)
+
+
+if __name__ == "__main__":
+    work(*sys.argv[1:])
