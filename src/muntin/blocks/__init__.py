@@ -1,1 +1,9 @@
-"""Blocks: the application's own reads, loaded for each call."""
+"""Blocks: what an application reads from elsewhere for one call. docs/blocks.md describes them."""
+
+from muntin.blocks.block import Block, Item, Turn
+from muntin.blocks.loading import Loading
+from muntin.blocks.output import Output
+from muntin.blocks.running import spawn
+from muntin.blocks.sql import SqlBlock
+
+__all__ = ["Block", "Item", "Loading", "Output", "SqlBlock", "Turn", "spawn"]

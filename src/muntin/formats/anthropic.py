@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from muntin.core.data import Json, dumps
 from muntin.core.messages import Envelope, Message, Opaque, Part, Role, Rules, Tool, ToolCall, ToolResult, Usage
-from muntin.formats import media
+from muntin.formats import media, schemas
 from muntin.formats.base import Format, Placed
 from muntin.formats.content import (
     extra_text,
@@ -44,6 +44,14 @@ class Anthropic(Format):
     def mark(self, body: dict[str, Json]) -> None:
         _CacheControls(body, body).place()
 
+    def own_schema(self, envelope: Envelope) -> Json | None:
+        return _output(envelope.wire).get("schema")
+
+    def set_schema(self, body: dict[str, Json], schema: Json) -> None:
+        output = {"type": "json_schema", "schema": schemas.restricted(schema, schemas.claude_takes)}
+        body.pop("output_format", None)  # The older spelling, which is refused beside the newer.
+        body["output_config"] = {**optional(body, "output_config", dict, ""), "format": output}
+
     def usage(self, usage: Json) -> Usage:
         fresh = required(expect(usage, dict, "usage"), "input_tokens", int, "usage")
         read = optional(usage, "cache_read_input_tokens", int, "usage")
@@ -52,7 +60,7 @@ class Anthropic(Format):
 
     def _envelope(self, body: Json, leading: tuple[Message, ...]) -> Envelope:
         system = read_content(body, "system", "", _read_block)
-        schema = optional(body, "output_config", dict, "").get("format") or body.get("output_format")
+        schema = _output(body)
         return Envelope(
             model=optional(body, "model", str, ""),
             system=(Message("system", tuple(system), wire=body["system"]), *leading) if system else leading,
@@ -152,6 +160,11 @@ class _CacheControls(Marks):
                 holder[key] = blocks
                 return True
         return False
+
+
+def _output(body: Json) -> Json:
+    config = optional(body, "output_config", dict, "")
+    return optional(config, "format", dict, "output_config") or optional(body, "output_format", dict, "")
 
 
 def _is_blank(block: Json) -> bool:

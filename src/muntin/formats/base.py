@@ -88,6 +88,24 @@ class Format(ABC):
         return bool(narrowed and self._spell_choice(envelope.wire, narrowed))
 
     @abstractmethod
+    def own_schema(self, envelope: Envelope) -> Json | None:
+        """The JSON schema that the caller asks the reply to follow."""
+
+    @abstractmethod
+    def set_schema(self, body: dict[str, Json], schema: Json) -> None:
+        """Ask for a reply that follows `schema`. Only the body's own fields are replaced, and nothing inside them."""
+
+    def schema_text(self, envelope: Envelope, schema: Json) -> str:
+        """What `Envelope.schema` would be after `set_schema`, which is what to count."""
+        body = dict(envelope.wire)
+        self.set_schema(body, schema)
+        return self._envelope(body, ()).schema
+
+    def system_place(self, body: Json) -> tuple[Json, str]:
+        """The object and the field in which a private body would hold a system prompt outside its history."""
+        return body, "system"
+
+    @abstractmethod
     def usage(self, usage: Json) -> Usage:
         """Read a response's usage, given as plain data."""
 

@@ -1,12 +1,14 @@
 """Amazon Bedrock's Converse API."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from muntin.core.data import Json, dumps
+from muntin.core.errors import InputError
 from muntin.core.messages import Envelope, Message, Opaque, Part, Role, Rules, Text, Tool, ToolCall, ToolResult, Usage
-from muntin.formats import media
+from muntin.formats import media, schemas
 from muntin.formats.anthropic import is_thinking
 from muntin.formats.base import Format, Placed
 from muntin.formats.content import (
@@ -30,6 +32,7 @@ _TEXT_DOCUMENTS = ("txt", "md", "csv", "html")
 _CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
 _CACHING_CLAUDE = re.compile(r"anthropic\.claude-(?!v2|instant|3-(haiku|sonnet|opus)|3-5-sonnet)")
 _CACHING_NOVA = re.compile(r"amazon\.nova-(\d+-)?(micro|lite|pro|premier)")
+_OUTPUT = "outputConfig.textFormat.structure.jsonSchema"
 _AFTER_OUTPUT = "[end of tool output]\n"
 _NO_TOOL = Tool("no_tool", "Never call this.", {"type": "object", "properties": {}})
 
@@ -55,6 +58,20 @@ class Bedrock(Format):
             _CachePoints(body, body.get("toolConfig") or {}).place()
         elif _CACHING_NOVA.search(model):
             _NovaCachePoints(body, body.get("toolConfig") or {}).place()
+
+    def own_schema(self, envelope: Envelope) -> Json | None:
+        if not (output := _output(envelope.wire)):
+            return None
+        try:
+            return json.loads(required(output, "schema", str, _OUTPUT))
+        except json.JSONDecodeError as error:
+            raise InputError(f"{_OUTPUT}.schema is not JSON: {error}") from None
+
+    def set_schema(self, body: dict[str, Json], schema: Json) -> None:
+        text = dumps(schemas.restricted(schema, schemas.claude_takes))
+        structure = {"jsonSchema": {"name": schemas.NAME, **_output(body), "schema": text}}
+        output = {"type": "json_schema", "structure": structure}
+        body["outputConfig"] = {**optional(body, "outputConfig", dict, ""), "textFormat": output}
 
     def usage(self, usage: Json) -> Usage:
         given = required(expect(usage, dict, "usage"), "inputTokens", int, "usage")
@@ -166,6 +183,13 @@ class _CachePoints(Marks):
 
 class _NovaCachePoints(_CachePoints):
     follows = ("text",)  # Nova caches neither tools nor tool blocks.
+
+
+def _output(body: Json) -> Json:
+    found, place = body, ""
+    for key in _OUTPUT.split("."):
+        found, place = optional(found, key, dict, place), at(place, key)
+    return found
 
 
 def _read_blocks(holder: Json, key: str, place: str) -> tuple[Part, ...]:

@@ -56,9 +56,13 @@ def _legible(value: Json) -> Json:
         return {key: _legible(item) for key, item in value.items() if not key.startswith(("encrypted", "signature"))}
     if isinstance(value, list):
         return [_legible(item) for item in value]
-    if isinstance(value, bytes) or (isinstance(value, str) and (_DATA_URL.match(value) or _BASE64.fullmatch(value))):
-        return ""
-    return value
+    return "" if is_encoded(value) else value
+
+
+def is_encoded(value: Json) -> bool:
+    return isinstance(value, bytes) or (
+        isinstance(value, str) and bool(_DATA_URL.match(value) or _BASE64.fullmatch(value))
+    )
 
 
 def opaque(block: Json, *, sticky: bool = False) -> Opaque:

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from muntin.core.data import Json, dumps
 from muntin.core.messages import Envelope, Message, Part, Role, Rules, Tool, Usage
+from muntin.formats import schemas
 from muntin.formats.base import Format, Placed, Split
 from muntin.formats.content import extra_text, role_of
 from muntin.formats.gemini_turns import (
@@ -23,6 +24,7 @@ from muntin.formats.tools import DECLARATION_FIELDS, Choice, Mode, declare, deco
 _ROLES: Mapping[str, Role] = {"user": "user", "model": "assistant", "function": "user", "tool": "user"}
 _MODES: Mapping[str, Mode] = {"ANY": "required", "NONE": "none"}
 _KNOWN = frozenset({"role", "parts"})
+_SCHEMA_FIELDS = ("responseSchema", "responseJsonSchema")
 _SIGNING_MODEL = re.compile(r"gemini-[3-9]")
 
 
@@ -57,6 +59,31 @@ class Gemini(Format):
                 body["contents"] = text
         return body
 
+    def own_schema(self, envelope: Envelope) -> Json | None:
+        generation = _generation(envelope.wire)
+        older, newer = (generation.get(field_name(generation, name)) for name in _SCHEMA_FIELDS)
+        return newer or schemas.from_openapi(older)
+
+    def set_schema(self, body: dict[str, Json], schema: Json) -> None:
+        generation = _generation(body)
+        changed = {
+            **without(generation, field_name(generation, "responseSchema")),
+            field_name(generation, "responseMimeType"): "application/json",
+            field_name(generation, "responseJsonSchema"): schemas.restricted(schema, schemas.gemini_takes),
+        }
+        settings, place = _settings(body)
+        key = field_name(settings, "generationConfig")
+        if place:
+            body["config"] = {**settings, key: changed} if settings.get(key) else changed
+        elif body.keys() <= {"model", "contents", "config"} and "model" in body:  # REST has the model in its URL.
+            body["config"] = changed
+        else:
+            body[key] = changed
+
+    def system_place(self, body: Json) -> tuple[Json, str]:
+        settings, _ = _settings(body)
+        return settings, field_name(settings, "systemInstruction")
+
     def usage(self, usage: Json) -> Usage:
         counts = camel_case(expect(usage, dict, "usage"))
         return Usage(
@@ -66,17 +93,17 @@ class Gemini(Format):
 
     def _envelope(self, body: Json, leading: tuple[Message, ...]) -> Envelope:
         settings, place = _settings(body)
-        generation = setting(settings, "generationConfig", place) or settings
+        generation = _generation(body) or settings
         key = field_name(settings, "systemInstruction")
         given = settings.get(key) or []
         items = given if isinstance(given, list) else [given]
         system = tuple(part for item in items for part in self._instruction(item, at(place, key)))
-        schemas = (generation.get(field_name(generation, name)) for name in ("responseSchema", "responseJsonSchema"))
+        outputs = (generation.get(field_name(generation, name)) for name in _SCHEMA_FIELDS)
         return Envelope(
             model=optional(body, "model", str, "").removeprefix("models/"),
             system=(Message("system", system, wire=given),) if system else (),
             tools=self._tools(body),
-            schema="".join(dumps(schema) for schema in schemas if schema),
+            schema="".join(dumps(schema) for schema in outputs if schema),
             named_tools=self._choice(body).names,
             reply_tokens=optional(generation, field_name(generation, "maxOutputTokens"), int, place) or None,
             remote=bool(settings.get(field_name(settings, "cachedContent"))),
@@ -154,6 +181,12 @@ class Gemini(Format):
 def _settings(body: Json) -> tuple[Json, str]:
     """The object that holds a body's settings, and its place."""
     return (body, "") if body.get("config") is None else (required(body, "config", dict, ""), "config")
+
+
+def _generation(body: Json) -> Json:
+    """The settings of the reply. The SDK's `config` holds them among its others."""
+    settings, place = _settings(body)
+    return setting(settings, "generationConfig", place) or (settings if place else {})
 
 
 def _is_function(tool: Tool) -> bool:

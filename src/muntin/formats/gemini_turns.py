@@ -74,7 +74,7 @@ def read_part(part: Json, place: str) -> Part:
 
 def _read_response(response: Json, place: str, wire: Json) -> ToolResult:
     name, value = required(response, "name", str, place), optional(response, "response", dict, place)
-    key = _text_field(value)
+    key = text_field(value)
     _, attachments = text_and_attachments(read_part(*found) for found in objects(response, "parts", place))
     return ToolResult(
         name,
@@ -87,7 +87,7 @@ def _read_response(response: Json, place: str, wire: Json) -> ToolResult:
     )
 
 
-def _text_field(value: Json) -> str | None:
+def text_field(value: Json) -> str | None:
     """The one field of a response that only wraps a string."""
     return next((key for key in _TEXT_FIELDS if len(value) == 1 and isinstance(value.get(key), str)), None)
 
@@ -148,7 +148,7 @@ def _spell_part(part: Part) -> Json:
 
 def _spell_value(result: ToolResult, old: Json) -> Json:
     """An edited response stays an object where it can, as JSON inside a string would be escaped twice."""
-    if key := _text_field(old or {}):
+    if key := text_field(old or {}):
         return {key: result.text}
     try:
         value = json.loads(result.text)

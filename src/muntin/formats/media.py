@@ -45,6 +45,16 @@ def attachment(media_type: str, data: Json, wire: Json) -> Media | Opaque:
     return Media("file", pages=_pdf_pages(raw), wire=wire)
 
 
+def as_text(data: Json) -> str:
+    return _bytes(data).decode(errors="replace")
+
+
+def encoded_like(data: str | bytes, text: str) -> str | bytes:
+    """Text in the form that `data` has: raw, base64 or a data URL."""
+    raw = text.encode(errors="replace")
+    return raw if isinstance(data, bytes) else data[: data.find(",") + 1] + base64.b64encode(raw).decode()
+
+
 def _bytes(data: Json, chars: int | None = None) -> bytes:
     """The bytes in raw data, base64 or a data URL. A link has none."""
     if not isinstance(data, str):

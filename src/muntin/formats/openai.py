@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from muntin.core.data import Json, dumps
 from muntin.core.messages import Role, Usage
+from muntin.formats import schemas
 from muntin.formats.shape import expect, optional, required, without
 from muntin.formats.tools import Mode
 
@@ -32,6 +33,12 @@ def with_definitions(body: Json, key: str, definitions: list[Json]) -> dict[str,
     if definitions:
         return {**body, key: definitions}
     return without(body, key, "tool_choice", "function_call", "parallel_tool_calls")
+
+
+def spell_schema(schema: Json, own: Json) -> dict[str, Json]:
+    """The caller's own name and description for their schema stay."""
+    taken = schemas.restricted(schema, schemas.openai_takes)
+    return {"name": schemas.NAME, **own, "strict": schemas.is_strict(taken), "schema": taken}
 
 
 def read_usage(usage: Json, key: str) -> Usage:

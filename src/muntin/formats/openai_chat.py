@@ -48,13 +48,19 @@ class OpenAIChat(Format):
                 )
         return Message(role, tuple(parts), name, extra_text(item, _KNOWN), wire=item)
 
+    def own_schema(self, envelope: Envelope) -> Json | None:
+        return _output(envelope.wire).get("schema")
+
+    def set_schema(self, body: dict[str, Json], schema: Json) -> None:
+        body["response_format"] = {"type": "json_schema", "json_schema": openai.spell_schema(schema, _output(body))}
+
     def usage(self, usage: Json) -> Usage:
         return openai.read_usage(usage, "prompt_tokens")
 
     def _envelope(self, body: Json, leading: tuple[Message, ...]) -> Envelope:
         if body.get("tools") and body.get("functions"):
             raise InputError("functions cannot be sent together with tools")
-        schema = optional(body, "response_format", dict, "").get("json_schema")
+        schema = _output(body)
         limit = optional(body, "max_completion_tokens", int, "") or optional(body, "max_tokens", int, "")
         return Envelope(
             model=optional(body, "model", str, ""),
@@ -122,6 +128,10 @@ class OpenAIChat(Format):
             else:
                 item.setdefault("tool_calls", []).append(call.wire)
         return [*items, item]
+
+
+def _output(body: Json) -> Json:
+    return optional(optional(body, "response_format", dict, ""), "json_schema", dict, "response_format")
 
 
 def _is_legacy(body: Json) -> bool:

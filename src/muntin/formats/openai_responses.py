@@ -59,13 +59,23 @@ class OpenAIResponses(Format):
                 body["input"] = text
         return body
 
+    def own_schema(self, envelope: Envelope) -> Json | None:
+        return _output(envelope.wire).get("schema")
+
+    def set_schema(self, body: dict[str, Json], schema: Json) -> None:
+        output = {**openai.spell_schema(schema, _output(body)), "type": "json_schema"}
+        body["text"] = {**optional(body, "text", dict, ""), "format": output}
+
+    def system_place(self, body: Json) -> tuple[Json, str]:
+        return body, "instructions"
+
     def usage(self, usage: Json) -> Usage:
         return openai.read_usage(usage, "input_tokens")
 
     def _envelope(self, body: Json, leading: tuple[Message, ...]) -> Envelope:
         instructions = optional(body, "instructions", str, "")
         system = Message("system", (Text(instructions, instructions),), wire=instructions)
-        output = optional(optional(body, "text", dict, ""), "format", dict, "text")
+        output = _output(body)
         return Envelope(
             model=optional(body, "model", str, ""),
             system=(system, *leading) if instructions else leading,
@@ -123,6 +133,10 @@ class OpenAIResponses(Format):
             wire = message.wire if message.wire and _is_message(message.wire) else {"role": role}
             items.append({**wire, "content": spell_content(blocks, wire.get("content"))})
         return items
+
+
+def _output(body: Json) -> Json:
+    return optional(optional(body, "text", dict, ""), "format", dict, "text")
 
 
 def _is_message(item: Json) -> bool:

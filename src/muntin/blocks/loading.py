@@ -1,0 +1,123 @@
+"""Loads the blocks of one fit, all at once."""
+
+from asyncio import AbstractEventLoop
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+from muntin.blocks.block import Block, Item, Reading, Turn, by_name
+from muntin.blocks.causes import brief, cause
+from muntin.blocks.rendering import check_size, entries, render
+from muntin.blocks.running import Job
+from muntin.core.errors import BlockError, InputError
+from muntin.core.offers import Level, Offer
+
+Detail: TypeAlias = tuple[str, int, int]  # A block's name, and the indices of an item and a level in its offer.
+
+MAX_LEVELS = 10_000  # In all of a block's items.
+MAX_DETAILS = 200  # Loaded at a time, since each takes a thread.
+
+
+class Loading:
+    """Async functions run on `loop`, which must not be this thread's; or without one, on a loop of Muntin's own."""
+
+    def __init__(self, blocks: Iterable[Block], turn: Turn, loop: AbstractEventLoop | None = None) -> None:
+        self.blocks = tuple(by_name(blocks).values())
+        self.warnings: list[str] = []  # One for each detail that could not be loaded.
+        self._turn, self._loop = turn, loop
+        self._lazy: dict[Detail, tuple[Block, Callable[[], object]]] = {}
+
+    def offers(self) -> list[Offer]:
+        """One offer for each block, in their order. A required block that fails raises `BlockError`."""
+        jobs = [
+            Job(partial(self._load, block), block.timeout, self._loop, inline=not _calls_out(block))
+            for block in self.blocks
+        ]
+        for block, job in zip(self.blocks, jobs, strict=True):
+            if block.required and (error := job.failure()) is not None:
+                raise BlockError(f"the required block {block.name!r} failed: {cause(error)}") from error
+        offers = []
+        for block, job in zip(self.blocks, jobs, strict=True):
+            error = job.failure()
+            offer = job.result() if error is None else replace(_blank(block), state="failed", cause=cause(error))
+            offers.append(replace(offer, seconds=job.seconds))
+        return offers
+
+    def details(self, wanted: Sequence[Detail]) -> dict[Detail, str]:
+        """The text of levels that are functions. Those that fail or are empty are left out."""
+        texts = {}
+        distinct = list(dict.fromkeys(wanted))
+        for start in range(0, len(distinct), MAX_DETAILS):
+            jobs = {detail: self._start_detail(*self._lazy[detail]) for detail in distinct[start : start + MAX_DETAILS]}
+            for (name, item, level), job in jobs.items():
+                if (error := job.failure()) is not None:
+                    self.warnings.append(f"block {name!r} has no detail for item {item + 1} ({brief(cause(error))})")
+                elif text := job.result():
+                    texts[name, item, level] = text
+        return texts
+
+    def _load(self, block: Block, job: Job[Offer]) -> Offer:
+        def value_of(given: object) -> object:
+            return job.call(given, self._turn) if callable(given) else given
+
+        offer = _blank(block)
+        if block.when is not None and not value_of(block.when):
+            return replace(offer, state="idle", cause="its condition is not met")
+        value = value_of(block.load)
+        listed = [value] if isinstance(value, Item) else entries(value)
+        if isinstance(value, Reading):
+            offer = replace(offer, text=value.text, read_at=value.at)
+        elif listed and any(isinstance(entry, Item) for entry in listed):
+            offer = replace(offer, items=tuple(self._items(block, listed)))
+        else:
+            offer = replace(offer, text=render(value if listed is None else listed, block.fields))
+        check_size([offer.text, *(level.text or "" for levels in offer.items for level in levels)])
+        return offer if offer.text or offer.items else replace(offer, state="idle", cause="it is empty")
+
+    def _items(self, block: Block, listed: Sequence[object]) -> Iterator[tuple[Level, ...]]:
+        """Each item's levels, less the empty ones. An item whose first level is empty is no item."""
+        items = [entry if isinstance(entry, Item) else Item(entry) for entry in listed]
+        if sum(len(item.levels) for item in items) > MAX_LEVELS:
+            raise InputError(f"its items have more than {MAX_LEVELS:,} levels in all")
+        briefest = ((item, _level_text(item.levels[0], block)) for item in items)
+        for number, (item, first) in enumerate(pair for pair in briefest if pair[1]):
+            levels = [Level(first)]
+            for n, given in enumerate(item.levels[1:], 1):
+                if callable(given):
+                    self._lazy[block.name, number, len(levels)] = block, given
+                    levels.append(Level(None, item.estimates[n]))
+                elif text := _level_text(given, block):
+                    levels.append(Level(text))
+            yield tuple(levels)
+
+    def _start_detail(self, block: Block, function: Callable[[], object]) -> Job[str]:
+        def load(job: Job[str]) -> str:
+            text = _level_text(job.call(function), block)
+            check_size([text])
+            return text
+
+        return Job(load, block.timeout, self._loop, inline=False)
+
+
+def _calls_out(block: Block) -> bool:
+    """Whether loading runs some of the application's code, and so needs a thread."""
+    return callable(block.when) or callable(block.load) or isinstance(block.load, Iterator)
+
+
+def _level_text(level: object, block: Block) -> str:
+    """A brief level is often a name or a title, which has no fields to choose from."""
+    is_prose = isinstance(level, str) and not level.lstrip().startswith(('{"', "[{", "{\n", "[\n"))
+    return render(level, () if is_prose else block.fields)
+
+
+def _blank(block: Block) -> Offer:
+    return Offer(
+        block.name,
+        priority=block.priority,
+        required=block.required,
+        min_tokens=block.min_tokens,
+        max_tokens=block.max_tokens,
+        stable=block.stable,
+        output={name: field.schema for name, field in block.output.items()},
+    )

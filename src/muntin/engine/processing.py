@@ -1,0 +1,196 @@
+"""Runs `Policy.processors` over the text of a call, before any of it is hashed, stored or counted.
+
+    turn = Turn(newest_query(format, body), user, tenant, variables)
+    loading = Loading(blocks, turn, loop)
+    processing = Processing(policy.processors, turn, count)
+    body, offers, edited, unsigned = processing.run(format, body, loading.offers())
+    texts = processing.details(loading.details, wanted)  # By the indices of the new offers.
+    stages = processing.stages  # Read last, as it covers both runs.
+
+With no processors, both calls hand back what they were given.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from inspect import iscoroutine
+from itertools import islice
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from muntin.blocks.block import NAME, Turn
+from muntin.blocks.causes import brief
+from muntin.blocks.loading import Detail
+from muntin.core.data import plain
+from muntin.core.errors import InputError
+from muntin.core.offers import Level, Offer
+from muntin.core.report import Stage
+from muntin.formats import Format
+from muntin.formats.wording import Kind, Wording
+
+Processor: TypeAlias = Callable[..., Any]
+
+MAX_ADDED = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """One text that the model could read. `name` is its tool's or its block's, and otherwise empty."""
+
+    kind: Kind | Literal["block"]
+    name: str
+    text: str
+    _handle: object = field(default_factory=object, repr=False, kw_only=True)  # Says which text a copy stands for.
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and isinstance(self.text, str)):
+            raise InputError("a Candidate's name and text must be strings")
+
+    def with_text(self, text: str) -> "Candidate":
+        """The same candidate, rewritten."""
+        return self if text == self.text else replace(self, text=text)
+
+
+class Processed(NamedTuple):
+    body: Mapping[str, object]  # The same messages at the same indices; the untouched ones are the same objects.
+    offers: list[Offer]  # One for each that was given, then one for each name that was added.
+    edited: bool  # The body changed, so reasoning whose own call we did not see may be signed against other text.
+    unsigned: tuple[int, ...]  # The messages that lost signed reasoning, by index in the caller's list.
+
+
+def newest_query(format: Format, body: Mapping[str, object]) -> str:
+    """The text of the newest message in which the user speaks."""
+    _, history, offset = format.split(body)
+    for n in reversed(range(len(history))):
+        place = f"{format.field}[{offset + n}]"
+        message = format.decode(plain(history[n], place), place)
+        if message.role == "user" or (message.role == "tool" and message.text.strip()):
+            return message.text
+    return ""
+
+
+class Processing:
+    """The processors of one fit. What one of them raises passes through, so that nothing is sent unprocessed."""
+
+    def __init__(self, processors: Sequence[Processor], turn: Turn, count: Callable[[str], int]) -> None:
+        self._processors, self._turn, self._count = processors, turn, count
+        self._origins: dict[Detail, Detail] = {}  # Dropping an item or a level shifts those after it.
+        self.stages = tuple(Stage(_name_of(processor), 0, 0, 0, 0) for processor in processors)
+
+    def run(self, format: Format, body: Mapping[str, object], offers: Sequence[Offer] = ()) -> Processed:
+        if not self._processors:
+            return Processed(body, list(offers), False, ())
+        wording = Wording(format, body)
+        given = [Candidate(spot.kind, spot.name, spot.text) for spot in wording.spots]
+        given += [Candidate("block", offer.name, text) for offer in offers for text in _texts(offer)]
+        outcome, added = self._apply(given, may_add=True)
+        texts = iter(outcome)
+        changes = [(spot, text) for spot, text in zip(wording.spots, texts, strict=False) if text != spot.text]
+        new_body, unsigned = wording.reworded(changes)
+        new_offers = [self._rewritten(offer, texts) for offer in offers]
+        return Processed(new_body, [*new_offers, *_as_offers(added, offers)], bool(changes), unsigned)
+
+    def details(
+        self, load: Callable[[Sequence[Detail]], dict[Detail, str]], wanted: Sequence[Detail]
+    ) -> dict[Detail, str]:
+        """Load some levels of the offers that `run` returned, and process them. Dropped ones are left out."""
+        origins = {self._origins.get(detail, detail): detail for detail in wanted}
+        loaded = {origins[origin]: text for origin, text in load(list(origins)).items()}
+        if not loaded:
+            return {}
+        # A processor that adds a text on every run has already added it.
+        texts, _ = self._apply([Candidate("block", name, text) for (name, _, _), text in loaded.items()], may_add=False)
+        return {detail: text for detail, text in zip(loaded, texts, strict=True) if text}
+
+    def _apply(self, given: list[Candidate], *, may_add: bool) -> tuple[list[str], list[Candidate]]:
+        """What became of each text, which is empty if it was dropped; and the candidates that were added."""
+        current = {candidate._handle: candidate for candidate in given}
+        stages = []
+        for processor, stage in zip(self._processors, self.stages, strict=True):
+            returned = _returned(processor, list(current.values()), self._turn)
+            after = {
+                handle: candidate.with_text(returned[handle].text)
+                for handle, candidate in current.items()
+                if handle in returned
+            }
+            if may_add:
+                after |= {
+                    handle: replace(new, kind="block", name=new.name if NAME.fullmatch(new.name) else "added")
+                    for handle, new in returned.items()
+                    if handle not in current
+                }
+            stages.append(self._tallied(stage, current, after))
+            current = after
+        self.stages = tuple(stages)
+        survivors = [current.pop(candidate._handle, None) for candidate in given]
+        return [survivor.text if survivor else "" for survivor in survivors], list(current.values())
+
+    def _tallied(self, stage: Stage, before: Mapping[object, Candidate], after: Mapping[object, Candidate]) -> Stage:
+        old = [candidate.text for handle, candidate in before.items() if after.get(handle) is not candidate]
+        new = [candidate.text for handle, candidate in after.items() if before.get(handle) is not candidate]
+        added, dropped = len(after.keys() - before.keys()), len(before.keys() - after.keys())
+        return Stage(
+            stage.name,
+            stage.added + added,
+            stage.dropped + dropped,
+            stage.rewritten + len(new) - added,
+            stage.tokens_saved + sum(map(self._count, old)) - sum(map(self._count, new)),
+        )
+
+    def _rewritten(self, offer: Offer, texts: Iterator[str]) -> Offer:
+        """An offer with the next of `texts` in place of its own. An item goes with its first level."""
+        if offer.state != "live":
+            return replace(offer, cause=brief(offer.cause))
+        text = next(texts) if offer.text else ""
+        items: list[tuple[Level, ...]] = []
+        for i, given in enumerate(offer.items):
+            levels = [level._replace(text=next(texts)) if level.text else level for level in given]
+            if levels[0].text != "":
+                kept = [n for n, level in enumerate(levels) if level.text != ""]
+                self._origins |= {(offer.name, len(items), at): (offer.name, i, n) for at, n in enumerate(kept)}
+                items.append(tuple(levels[n] for n in kept))
+        new = replace(offer, text=text, items=tuple(items))
+        if not (text or items):
+            return replace(new, state="dropped", cause="a processor dropped it")
+        return offer if new == offer else replace(new, rewritten=True)
+
+
+def _name_of(processor: Processor) -> str:
+    return str(getattr(getattr(processor, "func", processor), "__name__", type(processor).__name__))
+
+
+def _texts(offer: Offer) -> list[str]:
+    texts = [offer.text, *(level.text for levels in offer.items for level in levels)]
+    return [text for text in texts if text] if offer.state == "live" else []
+
+
+def _returned(processor: Processor, given: list[Candidate], turn: Turn) -> dict[object, Candidate]:
+    """What a processor keeps, by handle. Blank text is a drop, and of two copies a rewritten one wins."""
+    texts = {candidate._handle: candidate.text for candidate in given}
+    name, result = _name_of(processor), processor(given, turn)
+    if iscoroutine(result):
+        result.close()
+        raise InputError(f"processor {name} is async; a processor must be a plain function")
+    if isinstance(result, str | Mapping) or not isinstance(result, Iterable):
+        raise InputError(f"processor {name} must return candidates, not {type(result).__name__}")
+    most = 10 * len(texts) + MAX_ADDED
+    listed = list(islice(result, most + 1))
+    kept: dict[object, Candidate] = {}
+    for candidate in listed:
+        if not isinstance(candidate, Candidate):
+            raise InputError(f"processor {name} returned a {type(candidate).__name__} among its candidates")
+        if kept.setdefault(candidate._handle, candidate).text == texts.get(candidate._handle):
+            kept[candidate._handle] = candidate
+    if len(listed) > most:
+        raise InputError(f"processor {name} returned more than {most:,} candidates for {len(texts):,}")
+    return {handle: candidate for handle, candidate in kept.items() if candidate.text.strip()}
+
+
+def _as_offers(added: Sequence[Candidate], offers: Sequence[Offer]) -> list[Offer]:
+    """One volatile block for each name. None takes the name of a block that the application declared."""
+    taken = {offer.name for offer in offers}
+    texts: dict[str, list[str]] = {}
+    for candidate in added:
+        name = candidate.name
+        while name in taken:
+            name += "-added"
+        texts.setdefault(name, []).append(candidate.text)
+    return [Offer(name, text="\n\n".join(parts)) for name, parts in texts.items()]
