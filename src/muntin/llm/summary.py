@@ -42,12 +42,12 @@ def summarise(messages: Sequence[tuple[int, Message]], ask: Callable[[str, str],
     partial = min(options.tokens, room // 3)  # So that every merge takes at least two, and the merging ends.
 
     def summary_of(chunk: list[str], tokens: int) -> str:
-        return _cut(ask(_instructions(tokens), wrap("muntin-transcript", "\n".join(chunk))), tokens, count)
+        reply = ask(_instructions(tokens), wrap("muntin-transcript", "\n".join(chunk)))
+        return _cut(defuse(reply), tokens, count)
 
     chunks = _chunks(_transcript(messages, room, count), room, count)
     while len(chunks) > 1:
-        partials = [_cut(defuse(summary_of(chunk, partial)), partial, count) for chunk in chunks]
-        chunks = _chunks([wrap("muntin-summary", text) for text in partials], room, count)
+        chunks = _chunks([wrap("muntin-summary", summary_of(chunk, partial)) for chunk in chunks], room, count)
     return summary_of(chunks[0], options.tokens)
 
 
