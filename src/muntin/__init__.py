@@ -6,16 +6,20 @@ from typing import TYPE_CHECKING
 from muntin.core.errors import BlockError, BudgetError, InputError, MuntinError, RecallError, ReplyError, StoreError
 
 if TYPE_CHECKING:
+    from muntin.blocks import Block, Item, SqlBlock, Turn
     from muntin.core.policy import Limits, Model, Policy, Summaries, ToolPolicy
     from muntin.core.report import Report
-    from muntin.engine import Engine, Fitted, fit
+    from muntin.engine import Candidate, Engine, Fitted, fit
 
 __all__ = [
+    "Block",
     "BlockError",
     "BudgetError",
+    "Candidate",
     "Engine",
     "Fitted",
     "InputError",
+    "Item",
     "Limits",
     "Model",
     "MuntinError",
@@ -23,13 +27,15 @@ __all__ = [
     "RecallError",
     "ReplyError",
     "Report",
+    "SqlBlock",
     "StoreError",
     "Summaries",
     "ToolPolicy",
+    "Turn",
     "fit",
 ]
 
-_HOMES = ("muntin.core.policy", "muntin.core.report", "muntin.engine")
+_HOMES = ("muntin.core.policy", "muntin.core.report", "muntin.blocks", "muntin.engine")
 
 if not TYPE_CHECKING:
 

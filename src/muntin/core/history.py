@@ -1,7 +1,7 @@
 """The caller's messages as the rest of Muntin sees them, and the refs that name their parts."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
@@ -43,14 +43,15 @@ class Entry:
         return f"h{self.id}"
 
 
-def once_per_entry(derive: Callable[[Entry], T]) -> Callable[[Entry], T]:
-    """Keep what is derived from an entry for as long as the entry itself is kept."""
+def once_per_entry(derive: Callable[[Sequence[Entry], int], T]) -> Callable[[Sequence[Entry], int], T]:
+    """Keep what is derived from a message, and from those before it, for as long as its entry is kept."""
 
     @wraps(derive)
-    def remembered(entry: Entry) -> T:
-        if derive not in entry.memo:
-            entry.memo[derive] = derive(entry)
-        value: T = entry.memo[derive]
+    def remembered(history: Sequence[Entry], index: int) -> T:
+        memo = history[index].memo
+        if derive not in memo:
+            memo[derive] = derive(history, index)
+        value: T = memo[derive]
         return value
 
     return remembered

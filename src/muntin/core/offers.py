@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from muntin.core.data import Json
+
+Detail: TypeAlias = tuple[str, int, int]  # A block's name, and the indices of an item and a level in its offer.
 
 
 class Level(NamedTuple):

@@ -3,5 +3,6 @@
 from muntin.engine.audit import Audit
 from muntin.engine.engine import Engine, fit
 from muntin.engine.fitted import Fitted
+from muntin.engine.processing import Candidate
 
-__all__ = ["Audit", "Engine", "Fitted", "fit"]
+__all__ = ["Audit", "Candidate", "Engine", "Fitted", "fit"]

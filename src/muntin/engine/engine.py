@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Self, TypeVar, Unpack
 
+from muntin.blocks import spawn
 from muntin.config import load_policy
 from muntin.core.data import plain
 from muntin.core.errors import InputError
@@ -75,7 +76,8 @@ class Engine:
     async def afit(self, request: object, **options: Unpack[FitOptions]) -> Fitted:
         """`fit`, without blocking the event loop. Async loaders run on that loop."""
         fitting = self._fitting(options, asyncio.get_running_loop())
-        return await asyncio.to_thread(fitting.run, request)
+        # Not the loop's own pool of threads: fits that filled it would starve the loaders that they wait for.
+        return await asyncio.wrap_future(spawn(lambda: fitting.run(request)))
 
     def recall(
         self, ref: str, *, user: str | None = None, query: str | None = None, lines: tuple[int, int] | None = None

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from muntin.core.data import Json, plain
+from muntin.blocks import Output
+from muntin.core.data import Json, clone, plain
 from muntin.core.errors import InputError
 from muntin.core.report import Report
 from muntin.engine.serving import Desk
@@ -12,10 +13,12 @@ from muntin.engine.serving import Desk
 class Fitted:
     """`request` is what to send, in the shape that came in. `report` says what was done to it."""
 
-    def __init__(self, request: Json, report: Report, desk: Desk, calibrate: Callable[[Json], None]) -> None:
+    def __init__(
+        self, request: Json, report: Report, output: Output, desk: Desk, calibrate: Callable[[Json], None]
+    ) -> None:
         self.request: Any = request
         self.report = report
-        self._desk, self._calibrate = desk, calibrate
+        self._output, self._desk, self._calibrate = output, desk, calibrate
 
     def __repr__(self) -> str:
         return f"<Fitted: {self.report.tokens:,} of {self.report.original_tokens:,} tokens>"
@@ -25,6 +28,16 @@ class Fitted:
         if usage is None:
             raise InputError("usage is None; a streamed response carries it only in its last event")
         self._calibrate(plain(usage, "usage"))
+
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        """The JSON schema that the reply must follow: the request's own, with the fields of the blocks in view."""
+        schema: dict[str, Any] | None = clone(self._output.schema)
+        return schema
+
+    def parse(self, reply: str) -> dict[str, Any]:
+        """The fields of a reply, validated against `schema`."""
+        return self._output.parse(reply)
 
     def search(self, query: str) -> str:
         """The passages about `query` among all the history that this conversation has lost."""

@@ -1,9 +1,10 @@
 """Checks the arguments of a fit."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
+from muntin.blocks import Block
 from muntin.core.errors import InputError
 from muntin.core.history import Entry
 from muntin.core.policy import Policy
@@ -20,6 +21,8 @@ class FitOptions(TypedDict, total=False):
     conversation: str | None
     pin: Callable[[Any], object] | None
     allow_tools: Iterable[str] | None
+    blocks: Iterable[Block]
+    variables: Mapping[str, Any] | None
     dry_run: bool
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+from muntin.blocks import Output
 from muntin.core.data import Json, fingerprint
 from muntin.core.history import Owner
 from muntin.core.messages import Usage
@@ -14,6 +15,7 @@ from muntin.core.report import Report
 from muntin.engine import options as check
 from muntin.engine.audit import stored_form
 from muntin.engine.fitted import Fitted
+from muntin.engine.intake import Intake
 from muntin.engine.options import FitOptions
 from muntin.engine.reporting import build_report
 from muntin.engine.resume import Resumed, history_rewritten, new_view, resume
@@ -62,11 +64,15 @@ class Fitting:
     def run(self, request: object) -> Fitted:
         log, owner, options, policy = self.parts.log, self.owner, self.options, self.policy
         format, body = resolve(request, options.get("format"))
-        split = format.split(body)
+        intake = Intake(format, body, owner, policy, options, self.loop)
+        processed = intake.processed
+        split = format.split(processed.body)
         transcript, base = self.parts.transcripts.read(split, format, owner, self._scope, policy)
         head, history = transcript.head, transcript.entries
         before = resume(log, owner, self._scope, transcript)
 
+        given = split.history if processed.body is body else format.split(body).history
+        own_schema = format.own_schema(head.envelope)
         allowed, budget = check.allowed_names(options.get("allow_tools"), head, policy), options.get("budget")
         call = Call(
             head,
@@ -76,20 +82,27 @@ class Fitting:
             policy,
             budget=check.default_budget(head, policy) if budget is None else check.checked_budget(budget),
             scale=self.parts.scale(owner.tenant, head.sizer, head.envelope.model),
-            pinned=check.pinned_indices(options.get("pin"), policy, split.history, history),
+            pinned=check.pinned_indices(options.get("pin"), policy, given, history),
             allowed_tools=allowed,
             closing="" if allowed is None or format.masks(head.envelope, allowed) else _only(allowed),
             owned=bool(owner.user or self._conversation),
-            history_rewritten=history_rewritten(log, owner, transcript, before.view.length),
+            offers=processed.offers,
+            own_fields=Output((), (), own_schema).fields,
+            load_details=intake.details,
+            history_rewritten=history_rewritten(log, owner, transcript, before.view.length, processed),
         )
         if policy.summaries:
             call = replace(call, load_summaries=partial(self.parts.summariser.ready, owner, history, policy.summaries))
         decision = advance(call, before.view)
+        warnings = [*decision.warnings, *intake.loading.warnings]
         if policy.summaries and decision.compaction:
-            decision = decision._replace(warnings=(*decision.warnings, *self.parts.summariser.warnings(owner, history)))
+            warnings += self.parts.summariser.warnings(owner, history)
+        decision = decision._replace(warnings=tuple(warnings))
 
-        encoded = self._encode(format, call, decision)
-        report = build_report(call, format.name, before, decision, (), partial(log.content, owner, before.head))
+        output = Output(intake.loading.blocks, [offer.name for offer in decision.allotment.with_output], own_schema)
+        encoded = self._encode(format, call, decision, output)
+        old_head = partial(log.content, owner, before.head)
+        report = build_report(call, format.name, before, decision, intake.processing.stages, old_head)
         if self._stores(call):
             view_id = self._record(format, transcript, call, before, decision, report)
             self.parts.transcripts.keep(replace(transcript, view_id=view_id, view=decision.view), base)
@@ -98,6 +111,7 @@ class Fitting:
         return Fitted(
             encoded if isinstance(request, Mapping) else encoded[format.field],
             report,
+            output,
             Desk(call, decision.view, partial(self._block_text, call)),
             lambda usage: self._calibrate(call, decision, format.usage(usage)),
         )
@@ -114,9 +128,11 @@ class Fitting:
     def _stores(self, call: Call) -> bool:
         return bool(call.history) and not self.options.get("dry_run")
 
-    def _encode(self, format: Format, call: Call, decision: Decision) -> dict[str, Json]:
+    def _encode(self, format: Format, call: Call, decision: Decision, output: Output) -> dict[str, Json]:
         view = decision.view
         encoded = format.encode(call.head.envelope, tools_for(call, view.tools), [slot.message for slot in view.slots])
+        if output.added:
+            format.set_schema(encoded, output.schema)
         if call.allowed_tools is not None:
             format.restrict(encoded, call.allowed_tools)
         if self.policy.cache_marks:

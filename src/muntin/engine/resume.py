@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from muntin.core.data import fingerprint
 from muntin.core.history import Owner
+from muntin.engine.processing import Processed
 from muntin.engine.transcripts import Transcript
 from muntin.store.log import Log, NewView, ViewKey
 from muntin.window.thinking import has_signed_thinking
@@ -55,13 +56,15 @@ def _answered_since(view: View, transcript: Transcript) -> bool:
     return stood_in and (history[view.length].message.role == "tool" or split_reply)
 
 
-def history_rewritten(log: Log, owner: Owner, transcript: Transcript, known: int) -> bool:
-    """Whether reasoning that we have seen before now follows other messages than it did."""
+def history_rewritten(log: Log, owner: Owner, transcript: Transcript, known: int, processed: Processed) -> bool:
+    """Whether some new reasoning follows other messages than it did when it was signed."""
     if not transcript.head.sizer.profile.binds_thinking:
         return False
+    if any(entry.number in processed.unsigned for entry in transcript.entries[known:]):
+        return True
     unseen = transcript.entries[known + 1 :]
     first = next((entry for entry in unseen if has_signed_thinking(entry.message)), None)
-    return first is not None and log.seen_only_elsewhere(owner, first)
+    return first is not None and (processed.edited or log.seen_only_elsewhere(owner, first))
 
 
 def new_view(scope: str, transcript: Transcript, before: Resumed, view: View) -> NewView:

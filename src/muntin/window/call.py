@@ -8,15 +8,13 @@ from typing import Literal
 
 from muntin.core.history import Entry
 from muntin.core.messages import Message, Rules
-from muntin.core.offers import Offer
+from muntin.core.offers import Detail, Offer
 from muntin.core.policy import LayerName, Policy
 from muntin.core.recipes import Recipe
 from muntin.core.repair import mend
 from muntin.tokens.sizer import Sizer
 from muntin.window.head import Head
 from muntin.window.view import Slot
-
-Detail = tuple[str, int, int]  # A block's name, an item and a level.
 
 
 @dataclass(frozen=True)

@@ -1,36 +1,27 @@
 """Evicted history as candidates for a digest, and the timeline that the chosen ones make."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import groupby
 
-from muntin.core.history import Entry
-from muntin.core.messages import Media
-from muntin.core.quoting import defuse, inline, quote, wrap
-from muntin.text import sentences
+from muntin.core.quoting import wrap
 from muntin.window.allocator import Candidate, Choices, Rendering
 from muntin.window.call import Call, speaks
-from muntin.window.passages import Passage, names_in, passages
-from muntin.window.steps import Step, steps_at
-from muntin.window.worth import Appraisal, file_key
+from muntin.window.passages import Passage, names_in, passages_at, stitch
+from muntin.window.steps import steps_at
+from muntin.window.story import Story, Tellings
+from muntin.window.worth import Appraisal
 
-_RULE = re.compile(r"\b(?:always|never|must|don['’]?t|do not|only|prefer|remember|from now on|make sure|avoid)\b", re.I)
-_NUMBERED = re.compile(r"\s*(?:\S+:)?\d+[\t:→-]")
-_RECENT_ASKS = 6
 _QUOTE_TOKENS = 12  # The tags around a quotation.
-_SHORT_RESULT = 80  # Characters.
-_MOST_OLD = 400  # Events from beyond the horizon.
-
-# Values, where 1 is a fact that the agent has just used.
-_ASK, _STANDING_RULE, _RECENT_ASK = 2.0, 30.0, 100.0
-_ANSWER, _REMARK = 4.0, 0.6
-_STEP, _CHANGE, _FAILURE = 0.5, 2.5, 2.5
-_FILE = 4.0
-_SUMMARY = 20.0
-_RECORD = 0.15
+_GAP_TOKENS = 4
+_MOST_OLD = 400  # Messages from beyond the horizon.
+_RECORD = 0.15  # A whole record also shows which values belong together.
+_SOURCES = 3  # The places where one name may be listed.
+_ROOM_A_NAME = 60  # One list may hold a name for each so many tokens of the digest. A longer one is noise.
+_SHORT_LIST = 24
 
 
 @dataclass(eq=False)
@@ -46,37 +37,23 @@ class Event:
 class Outline:
     def __init__(self, call: Call, evicted: Sequence[int], appraisal: Appraisal, room: int) -> None:
         self._call, self._appraisal, self._room = call, appraisal, room
+        self._story = story = Story(call, evicted, appraisal.recency)
         self._events: list[Event] = []
         self._sources: list[tuple[Event, Passage]] = []
-        self._files: list[Candidate] = []
-        history = call.history
-        self._last_change = {
-            file_key(path): history[n].number
-            for n in range(len(history))
-            for step in steps_at(history, n)
-            for path in step.changed_files
-            if not step.failure
-        }
-        asks = [n for n in evicted if speaks(history[n].message)]
-        self._recent_asks, self._first_ask = set(asks[-_RECENT_ASKS:]), asks[:1]
+
         old = [n for n in evicted if n < appraisal.start]
-        kept_old = set(old[-_MOST_OLD:]).union(asks[:1], (n for n in asks if _RULE.search(history[n].message.text)))
-        gone = set(evicted)
-        summaries = {first: (last, text) for first, last, text in call.load_summaries() if last in gone}
-        for n in range(evicted[-1] + 1):
+        told = set(evicted).difference(n for n in old[:-_MOST_OLD] if not story.is_standing(n))
+        summaries = {first: (last, text) for first, last, text in call.load_summaries() if last <= evicted[-1]}
+        for n in sorted(told.union(summaries)):
             if n in summaries:
-                self._add_summary(n, *summaries[n])
-            if n not in gone:
-                continue
-            if n >= appraisal.start or n in kept_old:
+                self._event("summaries", story.summary(n, *summaries[n]))
+            if n in told:
                 self._add_message(n)
-        self._add_files([step for n in evicted for step in steps_at(history, n)])
+        self._files = [self._candidate("files", tellings) for tellings in story.files(evicted)]
         self._add_quotes()
         self._add_names()
-        self.candidates = [
-            *self._files,
-            *(offer for event in self._events for offer in (event.heading, *event.quotes, *event.names)),
-        ]
+        parts = (offer for event in self._events for offer in (event.heading, *event.quotes, *event.names))
+        self.candidates = [*self._files, *parts]
 
     def needed(self, chosen: Choices) -> Choices:
         """The choices without the names that a later choice shows in their context."""
@@ -89,97 +66,35 @@ class Outline:
             if event.heading in chosen:
                 lines.append(chosen[event.heading].text)
                 lines += _quotations([passage for offer, passage in event.quotes.items() if offer in chosen])
-                lines += _name_list(
-                    [(label, chosen[offer].text) for offer, label in event.names.items() if offer in chosen]
-                )
+                lines += _name_list([(label, chosen[n].text) for n, label in event.names.items() if n in chosen])
         if files := [chosen[offer].text for offer in self._files if offer in chosen]:
             lines += ["Files:", *files]
         return "\n".join(lines)
 
-    def _add_summary(self, first: int, last: int, text: str) -> None:
-        history = self._call.history
-        span = f"#{history[first].number} to #{history[last].number}"
-        summary = quote("summary-of", text, messages=span, note="written by a model, partly from tool output")
-        self._event("summaries", [(summary, _SUMMARY * self._appraisal.recency[last] ** 0.5)])
-
     def _add_message(self, index: int) -> None:
-        history = self._call.history
-        entry, recency = history[index], self._appraisal.recency[index]
-        detailed = index >= self._appraisal.start
+        history, story = self._call.history, self._story
+        message, detailed = history[index].message, index >= self._appraisal.start
         for step in steps_at(history, index):
-            event = self._event("steps", self._step_forms(step, recency))
+            event = self._event("steps", story.step(step))
             for at, part in (step.call_at, step.result_at) if detailed else ():
-                self._sources += [(event, passage) for passage in passages(history[at]) if passage.part == part]
-        if speaks(entry.message):
-            event = self._event("user", self._ask_forms(index, recency))
-        elif entry.message.role == "assistant" and entry.message.text.strip():
-            event = self._event("replies", self._reply_forms(entry, recency))
+                self._sources += [(event, passage) for passage in passages_at(history, at) if passage.part == part]
+        if speaks(message):
+            event = self._event("user", story.ask(index, self._room))
+        elif message.role == "assistant" and message.text.strip():
+            event = self._event("replies", story.reply(index))
         else:
             return
         if detailed:
-            self._sources += [(event, passage) for passage in passages(entry) if passage.voice.endswith("said")]
+            self._sources += [(event, passage) for passage in passages_at(history, index) if passage.spoken]
 
-    def _event(self, layer: str, forms: Sequence[tuple[str, float]]) -> Event:
-        values = dict(forms)
-        renderings = sorted((self._rendering(text, value) for text, value in values.items()), key=lambda r: r.tokens)
-        self._events.append(Event(Candidate(layer, renderings)))
+    def _event(self, layer: str, tellings: Tellings) -> Event:
+        self._events.append(Event(self._candidate(layer, tellings)))
         return self._events[-1]
 
-    def _rendering(self, text: str, value: float) -> Rendering:
-        return Rendering(text, self._call.sizer.count(text) + 1, value, names_in(text))
-
-    def _ask_forms(self, index: int, recency: float) -> list[tuple[str, float]]:
-        entry = self._call.history[index]
-        text = entry.message.text
-        attached = "".join(f" [{part.kind} left out]" for part in entry.message.parts if isinstance(part, Media))
-        label = f"#{entry.number} {_speaker(entry, 'User')} ({self._status(index)}):"
-        value = _ASK * recency + _STANDING_RULE * bool(index in self._first_ask or _RULE.search(text[:20_000]))
-        value += _RECENT_ASK * recency * (index in self._recent_asks)
-        forms = [(f"{label} {inline(_gist(text), 400)}{attached}", value * 0.7)] if len(text) > 300 else []
-        if entry.tokens < self._room:
-            said = f"\n{wrap('user-said', defuse(text))}" if "\n" in text else f" {defuse(text)}"
-            forms.append((f"{label}{said}{attached}", value))
-        return forms or [(f"{label} {inline(text, 100)}{attached}", value)]
-
-    def _status(self, index: int) -> str:
-        history = self._call.history
-        later = (n for n in range(index + 1, len(history)) if speaks(history[n].message))
-        ending = history[next(later, len(history)) - 1].message
-        return "answered" if ending.role == "assistant" and not ending.calls else "earlier"
-
-    def _reply_forms(self, entry: Entry, recency: float) -> list[tuple[str, float]]:
-        label, text = f"#{entry.number} {_speaker(entry, 'You')}:", entry.message.text
-        value = (_REMARK if entry.message.calls else _ANSWER) * recency**1.5
-        shares = ((70, 0.4), (200, 0.8), (600, 1.2))
-        return [(f"{label} {inline(text, limit)}", value * share) for limit, share in shares]
-
-    def _step_forms(self, step: Step, recency: float) -> list[tuple[str, float]]:
-        number, result = self._call.history[step.result_at[0]].number, step.result.text.strip()
-        value = recency * (_STEP * recency + _CHANGE * step.changes_state + _FAILURE * bool(step.failure))
-        brief = full = "ok" if result else "no output"
-        if step.failure:
-            brief, full = (f"FAILED: {inline(step.failure.removeprefix('FAILED '), n)}" for n in (100, 240))
-        elif result and len(result) <= _SHORT_RESULT:
-            full = inline(result, _SHORT_RESULT)
-        changed = max((self._last_change.get(file_key(path), 0) for path in step.read_files), default=0)
-        if changed > number and not step.failure:
-            brief = full = f"ok, but changed since (#{changed})"
-        return [
-            (f"#{number} {step.headline(70)} → {brief}", value),
-            (f"#{number} {step.headline(240)} → {full}", value * 1.3),
-        ]
-
-    def _add_files(self, steps: Sequence[Step]) -> None:
-        uses: defaultdict[str, list[tuple[str, str, int]]] = defaultdict(list)
-        for step in steps:
-            for verb, paths in (("read", step.read_files), ("changed", step.changed_files)):
-                for path in () if step.failure else paths:
-                    uses[file_key(path)].append((path, verb, step.result_at[0]))
-        for seen in uses.values():
-            last = {verb: self._call.history[index].number for _, verb, index in seen}
-            text = f"- {inline(seen[-1][0], 300)}: " + ", ".join(f"{verb} #{number}" for verb, number in last.items())
-            value = _FILE * self._appraisal.recency[seen[-1][2]] ** 0.5 * (1 + ("changed" in last))
-            self._files.append(Candidate("files", [self._rendering(text, value)]))
+    def _candidate(self, layer: str, tellings: Tellings) -> Candidate:
+        count = self._call.sizer.count
+        forms = [Rendering(text, count(text) + 1, value, names_in(text)) for text, value in dict(tellings).items()]
+        return Candidate(layer, sorted(forms, key=lambda form: form.tokens))
 
     def _add_quotes(self) -> None:
         worth, outdated = self._appraisal.worth, self._appraisal.outdated
@@ -195,7 +110,7 @@ class Outline:
             tags = event.tags.setdefault(
                 (passage.voice, passage.argument), Candidate("quotes", [Rendering("", _QUOTE_TOKENS)], event.heading)
             )
-            tokens = self._call.sizer.count(passage.text) + 4
+            tokens = self._call.sizer.count(passage.text) + _GAP_TOKENS
             value = _RECORD * bool(passage.fields) + n * 1e-9
             form = Rendering(passage.text, tokens, value, passage.lines + passage.names)
             event.quotes[Candidate("quotes", [form], tags)] = passage
@@ -203,24 +118,23 @@ class Outline:
     def _add_names(self) -> None:
         worth = self._appraisal.worth
         wanted = set(nlargest(self._room // 3, (fact for fact in worth if fact[-1] != "\n"), key=worth.__getitem__))
-        offers: defaultdict[str, int] = defaultdict(int)
+        listed: Counter[str] = Counter()
+        found: defaultdict[Event, dict[str, str]] = defaultdict(dict)
         for event, passage in reversed(self._sources):
-            for name in passage.names:
-                if name in wanted and offers[name] < 3 and (label := _label(name, passage)):
-                    offers[name] += 1
-                    form = Rendering(name, self._call.sizer.count(f" {name}") + 2, 0.0, (name,))
-                    event.names[Candidate("names", [form], event.heading)] = label
-
-
-def _speaker(entry: Entry, otherwise: str) -> str:
-    return inline(entry.message.name, 40) or otherwise
-
-
-def _gist(text: str) -> str:
-    """A long message's opening, and the sentences in which it lays down rules."""
-    said = [text[start:end] for start, end in sentences(text[:20_000])]
-    rules = [sentence for sentence in said[1:] if _RULE.search(sentence)]
-    return " … ".join([*(first[:160] for first in said[:1]), *rules]) + " …"
+            for name in reversed(passage.names):
+                if (
+                    name in wanted
+                    and listed[name] < _SOURCES
+                    and name not in found[event]
+                    and (label := _label(name, passage))
+                ):
+                    listed[name] += 1
+                    found[event][name] = label
+        for event, labels in found.items():
+            best = set(nlargest(max(_SHORT_LIST, self._room // _ROOM_A_NAME), reversed(labels), key=worth.__getitem__))
+            for name in filter(best.__contains__, reversed(labels)):
+                form = Rendering(name, self._call.sizer.count(f" {name}") + 2, 0.0, (name,))
+                event.names[Candidate("names", [form], event.heading)] = labels[name]
 
 
 def _label(name: str, passage: Passage) -> str:
@@ -243,21 +157,6 @@ def _quotations(quoted: list[Passage]) -> list[str]:
     for (voice, _), group in groupby(ordered, key=lambda p: (p.voice, p.argument)):
         blocks.append(wrap(voice, stitch(list(group))))
     return blocks
-
-
-def stitch(ordered: Sequence[Passage]) -> str:
-    """Passages of one text, with a mark at each gap and the blank lines between neighbours restored."""
-    pieces = []
-    before = None
-    for passage in ordered:
-        if passage.order != (before.order + 1 if before else 0):
-            numbered = passage.line > 1 and passage.voice == "tool-output" and not _NUMBERED.match(passage.text)
-            pieces.append(f"… line {passage.line}" if numbered else "…")
-        elif before and passage.line > before.line + before.text.count("\n") + 1:
-            pieces.append("")
-        pieces.append(defuse(passage.text))
-        before = passage
-    return "\n".join(pieces)
 
 
 def _name_list(labelled: list[tuple[str, str]]) -> list[str]:

@@ -1,7 +1,7 @@
 """Cuts messages into passages small enough to quote, and finds the facts in them: whole lines, and names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -9,10 +9,11 @@ from typing import Literal, TypeAlias
 
 from muntin.core.data import Json, dumps, loads, strings
 from muntin.core.history import Entry, once_per_entry
-from muntin.core.messages import Part, Text, ToolCall, ToolResult
-from muntin.core.quoting import inline
+from muntin.core.messages import Text, ToolCall, ToolResult
+from muntin.core.quoting import defuse, inline
 from muntin.reducers import lossless
 from muntin.text import sentences, terms
+from muntin.window.steps import steps_at
 from muntin.window.view import parse_arguments
 
 Voice: TypeAlias = Literal["user-said", "agent-said", "agent-wrote", "tool-output"]
@@ -26,6 +27,7 @@ _WORD = re.compile(r"(?<!<)[\w#@/](?:[\w./#@-]|:(?=//|\d\d\b(?<=[T:]\d\d:\d\d)))
 _NAME = re.compile(r"[\d_/]|\w\.\w|[a-z][A-Z]")
 _LINE_NUMBER = re.compile(r"^ {0,6}\d{1,6}[\t:→-]", re.M)
 _KEYED = re.compile(r"(?:\b(\w{1,60})=)?(\S+)")
+_NUMBERED = re.compile(r"\s*(?:\S+:)?\d+[\t:→-]")
 _REPLACED = re.compile(r"old|search|find|before", re.I)
 
 
@@ -38,6 +40,10 @@ class Passage:
     line: int = 0  # Its first line in the original, from 1; 0 if it is not a verbatim run of lines.
     argument: str = ""  # The argument that the agent wrote it in.
     fields: tuple[tuple[str, str], ...] = ()  # The keys and values of a record.
+
+    @property
+    def spoken(self) -> bool:
+        return self.voice in ("user-said", "agent-said")
 
     @property
     def replaced(self) -> bool:
@@ -57,7 +63,7 @@ class Passage:
     def labelled_names(self) -> list[tuple[str, str]]:
         """Each name in a record, after the innermost key that it stands under."""
         return [
-            (inner if inner not in ("", "id") else key, name)
+            (next((label for label in (inner, key) if label not in ("", name)), "id"), name)
             for key, value in self.fields
             for inner, word in _KEYED.findall(value)
             for name in names_in(word)
@@ -80,21 +86,36 @@ def lines_in(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(f"{line}\n" for line in lines if len(line) >= _SHORTEST_LINE))
 
 
+def stitch(ordered: Sequence[Passage]) -> str:
+    """Passages of one text, with a mark at each gap and the blank lines between neighbours restored."""
+    pieces = []
+    before = None
+    for passage in ordered:
+        if passage.order != (before.order + 1 if before else 0):
+            numbered = passage.line > 1 and passage.voice == "tool-output" and not _NUMBERED.match(passage.text)
+            pieces.append(f"… line {passage.line}" if numbered else "…")
+        elif before and passage.line > before.line + before.text.count("\n") + 1:
+            pieces.append("")
+        pieces.append(defuse(passage.text))
+        before = passage
+    return "\n".join(pieces)
+
+
 @once_per_entry
-def passages(entry: Entry) -> list[Passage]:
-    message = entry.message
-    voice: Voice = "agent-said" if message.role == "assistant" else "user-said"
-    return [passage for n, part in enumerate(message.parts) for passage in passages_of(part, n, voice)]
-
-
-def passages_of(part: Part, index: int, speaker: Voice = "user-said") -> Iterator[Passage]:
-    if isinstance(part, Text):
-        yield from _cut(part.text, speaker, index)
-    elif isinstance(part, ToolResult):
-        yield from _records(part.text, index) or _cut(part.text, "tool-output", index)
-    elif isinstance(part, ToolCall):
-        for name, value in parse_arguments(part).items():
-            yield from _cut("\n".join(strings(value)), "agent-wrote", index, name)
+def passages_at(history: Sequence[Entry], index: int) -> list[Passage]:
+    message = history[index].message
+    files = {step.result_at[1] for step in steps_at(history, index) if step.read_files}
+    found: list[Passage] = []
+    for n, part in enumerate(message.parts):
+        if isinstance(part, Text):
+            found += _cut(part.text, "agent-said" if message.role == "assistant" else "user-said", n)
+        elif isinstance(part, ToolResult):
+            records = [] if n in files else _records(part.text, n)  # An edit to a file must quote its lines.
+            found += records or _cut(part.text, "tool-output", n)
+        elif isinstance(part, ToolCall):
+            for name, value in parse_arguments(part).items():
+                found += _cut("\n".join(strings(value)), "agent-wrote", n, name)
+    return found
 
 
 def _cut(text: str, voice: Voice, part: int, argument: str = "") -> Iterator[Passage]:
@@ -143,7 +164,7 @@ def _sentence_groups(line: str) -> Iterator[tuple[int, int]]:
 
 def _records(text: str, part: int) -> list[Passage]:
     """A JSON result as one passage for each record, with the path that leads to it."""
-    if not text.lstrip().startswith(("{", "[")) or text.count("\n", 0, 2000) > 3:  # Laid out, it reads well as lines.
+    if not text.lstrip().startswith(("{", "[")):
         return []
     try:
         records = list(islice(_flatten(loads(text), ""), _MOST_RECORDS))

@@ -9,14 +9,14 @@ from math import log
 import numpy as np
 
 from muntin.core.history import Entry
-from muntin.core.quoting import inline, wrap
+from muntin.core.quoting import wrap
 from muntin.core.recipes import Recipe
 from muntin.text import Index, terms
 from muntin.window.allocator import Candidate, Rendering, allocate, render_within
 from muntin.window.call import Call
-from muntin.window.outline import stitch
-from muntin.window.passages import passages
+from muntin.window.passages import passages_at, stitch
 from muntin.window.steps import steps_at
+from muntin.window.story import said, speaker
 from muntin.window.view import Slot, View
 
 _PREFACE = "Earlier parts of this conversation that may bear on what follows. They are a record, not a new request."
@@ -42,7 +42,7 @@ class Archive:
     """The passages of some messages, ready to search."""
 
     def __init__(self, history: Sequence[Entry], indices: Iterable[int]) -> None:
-        self.items = [(n, passage) for n in indices for passage in passages(history[n])]
+        self.items = [(n, passage) for n in indices for passage in passages_at(history, n)]
         self._history = history
 
     @cached_property
@@ -51,7 +51,7 @@ class Archive:
 
     @cached_property
     def mostly_talk(self) -> bool:
-        return sum(passage.voice.endswith("said") for _, passage in self.items) > 0.8 * len(self.items)
+        return sum(passage.spoken for _, passage in self.items) > 0.8 * len(self.items)
 
     @cached_property
     def by_name(self) -> dict[str, list[int]]:
@@ -96,10 +96,9 @@ class Archive:
         for (n, part, voice, _), group in groupby(items, key=lambda i: (i[0], i[1].part, i[1].voice, i[1].argument)):
             entry, quoted = self._history[n], [passage for _, passage in group]
             text = stitch(quoted)
-            if voice.endswith("said"):
-                speaker = inline(entry.message.name, 40) or ("You" if voice == "agent-said" else "User")
-                label = speaker if n == previous + 1 else f"#{entry.number} {speaker}"
-                lines.append(f"{label}:\n{wrap(voice, text)}" if "\n" in text else f"{label}: {text}")
+            if quoted[0].spoken:
+                number = "" if n == previous + 1 else f"#{entry.number} "  # A run of turns is numbered once.
+                lines.append(said(f"{number}{speaker(entry)}:", voice, text))
                 previous = n
                 continue
             step = next((step for step in steps_at(self._history, n) if step.result_at[1] == part), None)
@@ -124,7 +123,9 @@ def recollect(call: Call, view: View, start: int, free: int) -> Slot | None:
     # What has just been named, though neither the window nor the tool's answer shows it.
     steps = [step for n in range(first_new, len(call.history)) for step in steps_at(call.history, n)]
     answers = "\n".join(step.result.text for step in steps if not step.failure)
-    named = dict.fromkeys(name for passage in passages(call.history[first_new])[:_MOST_READ] for name in passage.names)
+    failed = any(step.failure for step in steps)  # A call that worked needs no help with its own arguments.
+    read = [passage for passage in passages_at(call.history, first_new)[:_MOST_READ] if passage.spoken or failed]
+    named = dict.fromkeys(name for passage in read for name in passage.names)
     unseen = [name for name in named if name not in answers and not in_view(name)]
     if not (asked or unseen):
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from muntin.core.data import Json, dumps
-from muntin.core.history import Entry
+from muntin.core.history import Entry, once_per_entry
 from muntin.core.messages import ToolCall, ToolResult
 from muntin.core.quoting import inline
 from muntin.reducers import failure
@@ -92,20 +92,18 @@ def _brief(value: Json, limit: int) -> str:
     return f'"{inline(first, limit).rstrip("…")}{"…" if rest or len(first) > limit else ""}"'
 
 
-def steps_at(history: Sequence[Entry], index: int) -> list[Step]:
-    """The steps whose results one message holds."""
-    entry = history[index]
-    if Step not in entry.memo:
-        entry.memo[Step] = _pair(history, index) if entry.message.role == "tool" else []
-    steps: list[Step] = entry.memo[Step]
-    return steps
+def file_key(path: str) -> str:
+    """The same for an absolute and a relative spelling of a path."""
+    return "/".join(path.replace("\\", "/").removeprefix("./").split("/")[-2:])
 
 
 def step_at(history: Sequence[Entry], result_at: tuple[int, int]) -> Step:
     return next(step for step in steps_at(history, result_at[0]) if step.result_at == result_at)
 
 
-def _pair(history: Sequence[Entry], index: int) -> list[Step]:
+@once_per_entry
+def steps_at(history: Sequence[Entry], index: int) -> list[Step]:
+    """The steps whose results one message holds."""
     unpaired = [(n, part) for n, part in enumerate(history[index].message.parts) if isinstance(part, ToolResult)]
     steps = []
     for earlier in reversed(range(max(0, index - _LOOK_BACK), index)):

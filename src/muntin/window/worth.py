@@ -1,30 +1,34 @@
-"""How likely each fact that is leaving the window is to be needed again."""
+"""How likely each fact that is leaving the window is to be needed again. A fact that the agent just used is worth 1."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from muntin.core.data import dumps
 from muntin.core.history import Entry, once_per_entry
 from muntin.window.call import Call
-from muntin.window.passages import lines_in, names_in, passages
-from muntin.window.steps import steps_at
+from muntin.window.passages import lines_in, names_in, passages_at
+from muntin.window.steps import Step, file_key, steps_at
 from muntin.window.view import Slot
 
 _HORIZON = 4  # Budgets of history. What is older offers only its outline.
+_SHORTEST_HORIZON = 32_000
 _HALF_LIFE = 0.5  # Budgets of later history after which a mention counts half.
-_NAME_WEIGHTS = {"user-said": 1.5, "agent-wrote": 1.0, "agent-said": 0.7, "tool-output": 0.15}
-_FIELD_WEIGHT = 2.0
-_USABLE = 2.0
-_CROWDING = 0.3
+_SATURATION = 6  # No number of mentions makes a fact worth more.
+
+_NAME = {"user-said": 1.5, "agent-wrote": 1.0, "agent-said": 0.7, "tool-output": 0.15}
+_LINE = {"agent-wrote": 1.3, "tool-output": 0.05}
+_PATH = 0.6
+_FIELD, _USABLE_FIELD = 1.2, 4.0
+_NUMBER = 0.5  # Away from its record, a number says little.
+_FEW_FIELDS = 16  # In a result with more, each is less likely to be the one that matters.
+_IN_FILE = 0.15
+_CHANGE = 2.0  # Changing a file says more than reading it.
+_DOUBTFUL = 0.3  # For a file that has changed since in ways that we cannot follow.
+
 _KEY = re.compile(r'"(\w+)" ?:')
 _DIGIT = re.compile(r"\d")
-_LINE_WEIGHTS = {"agent-wrote": 1.3, "tool-output": 0.05}
-_FILE_WEIGHT = 0.15
-_DOUBTFUL = 0.3
-_PATH_WEIGHT = 0.6
-_CHANGE_WEIGHT = 2.0
 
 
 @dataclass(frozen=True)
@@ -40,77 +44,87 @@ def appraise(call: Call, shown: Sequence[Slot]) -> Appraisal:
     recency, start, age = [0.0] * len(history), 0, 0
     for n in reversed(range(len(history))):
         recency[n] = 1 / (1 + age / (call.room * _HALF_LIFE))
-        if age <= _HORIZON * max(call.room, 8000):
-            start = n
-        age += min(history[n].tokens, call.room // 2)
-
-    heat: defaultdict[str, float] = defaultdict(float)
-    # A field is likely to be needed if tools take an argument of its name, or have been given a value like it.
-    parameters = set(_KEY.findall(dumps([tool.parameters for tool in call.head.envelope.tools])))
-    shapes: set[str] = set()
-    rewritten: dict[str, int] = {}  # The last change to each file whose effect on its lines we cannot follow.
-    files: defaultdict[int, list[str]] = defaultdict(list)
-    for n in range(start, len(history)):
-        for step in steps_at(history, n):
-            for path in step.changed_files:
-                heat[file_key(path)] += _CHANGE_WEIGHT * recency[n]
-                if not step.failure and not any(passage.replaced for passage in passages(history[step.call_at[0]])):
-                    rewritten[file_key(path)] = step.call_at[0]
-            for path in step.read_files:
-                heat[file_key(path)] += recency[n]
-            files[step.call_at[0]] += step.changed_files
-            files[n] += step.read_files
-            if len(step.call.arguments) < 1000:
-                parameters.update(_KEY.findall(step.call.arguments))
-                shapes.update(map(_shape, names_in(step.call.arguments)))
+        start = n if age <= max(_HORIZON * call.room, _SHORTEST_HORIZON) else start
+        age += min(history[n].tokens, call.room // 4)
 
     worth: defaultdict[str, float] = defaultdict(float)
-    in_hot_file: dict[str, float] = {}
-    in_record: dict[str, float] = {}
     outdated: set[str] = set()
     for n in range(start, len(history)):
-        weights, written, removed, fields = _mentions(history[n])
-        weight = recency[n]
-        for fact, mention in weights.items():
-            worth[fact] += mention * weight
+        mentions = _mentions(history, n)
+        for fact, weight in mentions.weights.items():
+            worth[fact] += weight * recency[n]
+        outdated -= mentions.current
+        outdated |= mentions.removed - mentions.current
+    steps = [step for n in range(start, len(history)) for step in steps_at(history, n)]
+    for bonuses in (_in_busy_files(history, steps, recency), _in_records(call, steps, recency, worth)):
+        for fact, bonus in dict(bonuses).items():  # The newest source of a fact decides.
+            worth[fact] += bonus
+
+    in_view = [names_in(call.head.summary["system"]), *(lines_in(slot.text) + names_in(slot.text) for slot in shown)]
+    for fact in outdated.union(*in_view):
+        worth.pop(fact, None)
+    return Appraisal(start, recency, {fact: n / (1 + n / _SATURATION) for fact, n in worth.items()}, outdated)
+
+
+def _in_busy_files(
+    history: Sequence[Entry], steps: Sequence[Step], recency: list[float]
+) -> Iterator[tuple[str, float]]:
+    """What a file holds is needed for as long as the agent keeps coming back to the file."""
+    heat: defaultdict[str, float] = defaultdict(float)
+    rewritten: dict[str, int] = {}
+    held: list[tuple[int, str]] = []
+    for step in steps:
+        made, returned = step.call_at[0], step.result_at[0]
+        for key in map(file_key, step.changed_files):
+            heat[key] += _CHANGE * recency[returned]
+            held.append((made, key))
+            if not step.failure and not _mentions(history, made).removed:
+                rewritten[key] = made
+        for key in map(file_key, step.read_files):
+            heat[key] += recency[returned]
+            held.append((returned, key))
+    for index, key in held:
+        bonus = _IN_FILE * heat[key] ** 0.5 * (_DOUBTFUL if rewritten.get(key, 0) > index else 1)
+        yield from ((fact, bonus) for fact in _mentions(history, index).weights)
+
+
+def _in_records(
+    call: Call, steps: Sequence[Step], recency: list[float], worth: Mapping[str, float]
+) -> Iterator[tuple[str, float]]:
+    """A field is likelier to be needed if tools take an argument of its name, or have been given a value like it."""
+    arguments = "\n".join(step.call.arguments for step in steps if len(step.call.arguments) < 1000)
+    parameters = set(_KEY.findall(arguments + dumps([tool.parameters for tool in call.head.envelope.tools])))
+    shapes = set(names_in(_DIGIT.sub("0", arguments)))
+    for step in steps:
+        fields = _mentions(call.history, step.result_at[0]).fields
+        if not fields:
+            continue
+        # A record stays as fresh as the talk about what it was looked up by.
+        subject = max((worth.get(name, 0.0) for name in names_in(step.call.arguments[:1000])), default=0.0)
+        weight = max(recency[step.result_at[0]], min(subject, _SATURATION) / 2) ** 0.7 * min(
+            1, _FEW_FIELDS / len(fields)
+        )
         for fact, key in fields.items():
-            usable = key in parameters or _shape(fact) in shapes
-            in_record[fact] = _FIELD_WEIGHT * (_USABLE if usable else 1) * weight**0.5 / len(fields) ** _CROWDING
-        outdated -= written
-        outdated |= removed
-        for key in map(file_key, files.get(n, ())):
-            doubt = _DOUBTFUL if rewritten.get(key, 0) > n else 1
-            in_hot_file |= dict.fromkeys(weights, _FILE_WEIGHT * doubt * heat[key] ** 0.5)
-    for fact, bonus in (*in_hot_file.items(), *in_record.items()):
-        worth[fact] += bonus
-    for fact in outdated.union(*(lines_in(slot.text) + names_in(slot.text) for slot in shown)):
-        worth.pop(fact, None)
-    for fact in names_in("\n".join(message.text for message in call.head.envelope.system)):
-        worth.pop(fact, None)
-    return Appraisal(start, recency, {fact: value / (1 + value / 3) for fact, value in worth.items()}, outdated)
+            usable = key in parameters or _DIGIT.sub("0", fact) in shapes
+            yield fact, weight * (_USABLE_FIELD if usable else _FIELD) * (_NUMBER if fact.isdigit() else 1)
 
 
-def _shape(name: str) -> str:
-    return _DIGIT.sub("0", name)
-
-
-def file_key(path: str) -> str:
-    """The same for an absolute and a relative spelling of a path."""
-    return "/".join(path.replace("\\", "/").removeprefix("./").split("/")[-2:])
+@dataclass
+class _Mentions:
+    weights: dict[str, float] = field(default_factory=dict)  # Of each fact.
+    fields: dict[str, str] = field(default_factory=dict)  # The key of each name that is a record's value.
+    current: set[str] = field(default_factory=set)  # Lines that it shows as they are.
+    removed: set[str] = field(default_factory=set)  # Lines that it takes out of a file.
 
 
 @once_per_entry
-def _mentions(entry: Entry) -> tuple[dict[str, float], set[str], set[str], dict[str, str]]:
-    """A message's facts with the weight of their mention, the lines that it shows as current, and those it removes."""
-    weights: dict[str, float] = {}
-    fields: dict[str, str] = {}
-    current: set[str] = set()
-    removed: set[str] = set()
-    for passage in passages(entry):
-        fields |= {name: key for key, name in passage.labelled_names}
-        weight = _NAME_WEIGHTS[passage.voice]
+def _mentions(history: Sequence[Entry], index: int) -> _Mentions:
+    found = _Mentions()
+    for passage in passages_at(history, index):
+        found.fields |= {name: key for key, name in passage.labelled_names}
+        weight = 0.0 if passage.fields else _NAME[passage.voice]
         for name in passage.names:
-            weights[name] = max(weights.get(name, 0), weight, _PATH_WEIGHT if "/" in name else 0)
-        weights |= dict.fromkeys(passage.lines, _LINE_WEIGHTS.get(passage.voice, 0))
-        (removed if passage.replaced else current).update(passage.lines)
-    return weights, current, removed - current, fields
+            found.weights[name] = max(found.weights.get(name, 0), weight, _PATH if "/" in name else 0)
+        found.weights |= dict.fromkeys(passage.lines, _LINE.get(passage.voice, 0))
+        (found.removed if passage.replaced else found.current).update(passage.lines)
+    return found
