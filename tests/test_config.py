@@ -12,6 +12,7 @@ from muntin.config import load_policy
 from muntin.core.policy import LayerName, Options
 
 PAGE = (Path(__file__).parent.parent / "docs/configuration.md").read_text(encoding="utf-8")
+POLICY_OPTIONS = [options for options in Options.__subclasses__() if options.__module__ == Policy.__module__]
 REQUEST = {"model": "tiny", "messages": [{"role": "user", "content": "Hello"}]}
 
 
@@ -91,7 +92,7 @@ def test_a_file_reads_the_same_however_it_was_saved(saved, encoding, newline):
         ('[layers.tools]\ncap = "30%"', "layers.tools.cap: should be a whole number of tokens, or a share from 0.0 to"),
         ("[layers.tools]\nfloor = 1", "layers: tools takes a cap but no floor"),
         ("keep = 25", "keep: should be less than or equal to 1, not 25"),
-        ("keep = true", "keep: cannot be true or false"),
+        ("keep = true", "keep: should be a number, not true or false"),
         ("[models.tiny]\ninput_price = inf", "models.tiny.input_price: should be a finite number"),
         ('cache_marks = "maybe"', "cache_marks: should be true or false, not 'maybe'"),
         ('pin = "RULE"', "pin: should be a list, not 'RULE'"),
@@ -131,7 +132,7 @@ def test_an_engine_takes_the_file_and_lets_code_override_it(saved):
     assert Engine(config=path, policy=Policy(reply_reserve=2_000)).fit(REQUEST).report.budget == 3_000
 
 
-@pytest.mark.parametrize("options", Options.__subclasses__(), ids=lambda options: options.__name__)
+@pytest.mark.parametrize("options", POLICY_OPTIONS, ids=lambda options: options.__name__)
 def test_the_page_lists_exactly_the_options_that_exist_with_their_defaults(options):
     def spelled(field):
         if field.is_required():

@@ -244,6 +244,16 @@ def test_neither_a_transcript_nor_a_summary_can_leave_its_quotes():
     assert sent.count("</summary-of>") == sent.count("</muntin-digest>") == 1
 
 
+def test_the_model_reads_only_what_the_processors_let_through():
+    def redact(candidates, turn):
+        return [candidate.with_text(candidate.text.replace("parcel", "[goods]")) for candidate in candidates]
+
+    model = Scripted()
+    with Engine(policy=Policy(summaries=model.policy().summaries, processors=(redact,))) as engine:
+        fit_and_flush(engine, chat(15))
+    assert "[goods]" in str(model.prompts) and "parcel" not in str(model.prompts)
+
+
 def test_a_group_is_summarised_once_across_retries_branches_and_restarts(tmp_path):
     model, branch = Scripted(), [*chat(10)[:-1], *chat(5, "crate")]
     for _ in range(2):

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from muntin.core.data import dumps, fingerprint
 from muntin.core.errors import InputError
@@ -77,14 +77,14 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    @field_validator("*", mode="before")
+    @field_validator("*", mode="wrap")
     @classmethod
-    def _no_switch_for_a_number(cls, given: object, about: ValidationInfo) -> object:
+    def _no_switch_for_a_number(cls, given: object, validate: Callable[[object], object]) -> object:
         """Pydantic would read `keep = true` as 1."""
-        kind = cls.model_fields[about.field_name or ""].annotation
-        if isinstance(given, bool) and kind not in (bool, bool | None):
-            raise ValueError("cannot be true or false")
-        return given
+        value = validate(given)
+        if isinstance(given, bool) and not isinstance(value, bool):
+            raise ValueError("should be a number, not true or false")
+        return value
 
     if not TYPE_CHECKING:  # Type checkers keep the signature that pydantic derives from the fields.
 
