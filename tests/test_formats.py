@@ -12,6 +12,7 @@ from muntin import InputError
 from muntin.core.data import fingerprint, plain
 from muntin.core.messages import Media, Message, Opaque, Text, Thinking, Tool, ToolCall, ToolResult
 from muntin.formats import FORMATS, resolve
+from muntin.formats.wording import Wording
 
 every_format = pytest.mark.parametrize("format", wire.NAMES)
 
@@ -287,7 +288,7 @@ def test_a_gemini_responses_id_never_contradicts_its_call(given, sent):
         ),
         (
             "openai-responses",
-            {"type": "shell_call_output", "call_id": "1", "output": [{"stdout": "words"}]},
+            {"type": "local_shell_call_output", "id": "1", "output": "words"},
             "tool",
             False,
         ),
@@ -363,6 +364,7 @@ def test_no_damage_raises_anything_but_an_input_error(format):
     whole, spelling, rng = wire.build(format, LOOKUP), FORMATS[format], random.Random(0)
     spelling.mark(whole)
     spelling.restrict(whole, ["a"])
+    spelling.set_schema(whole, {"type": "object"})
     keys = sorted({key for holder in containers(whole) if isinstance(holder, dict) for key in holder})
     junk = [None, 0, True, "", "x", "\ud83d", b"x", [], [None], ["x"], [{}], {}, {"type": []}, *containers(whole)]
     refused = 0
@@ -377,6 +379,10 @@ def test_no_damage_raises_anything_but_an_input_error(format):
                 spelling.canonical(item)
             envelope, messages = read(format, body)
             spelling.faults(body)
+            spelling.own_schema(envelope)
+            spelling.schema_text(envelope, {"type": "object"})
+            wording = Wording(spelling, body)
+            wording.reworded([(spot, "") for spot in wording.spots])
             spelling.masks(envelope, ["b"])
             for edited in (False, True):
                 sent = write(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import dropwhile
 
 from muntin.core.data import Json, dumps
 from muntin.core.messages import Envelope, Message, Opaque, Part, Role, Rules, Tool, ToolCall, ToolResult, Usage
@@ -9,11 +10,13 @@ from muntin.formats import media, schemas
 from muntin.formats.base import Format, Placed
 from muntin.formats.content import (
     extra_text,
+    is_cache_point,
     legible_text,
     opaque,
     other_fields,
     read_content,
     role_of,
+    sealed_text,
     spell_block,
     spell_content,
     spell_output,
@@ -39,7 +42,13 @@ class Anthropic(Format):
     def decode(self, item: Json, place: str) -> Message:
         role = one_of(expect(item, dict, place), "role", _ROLES, place)
         parts = read_content(item, "content", place, _read_block)
-        return Message(role_of(role, parts), tuple(parts), extra=extra_text(item, _KNOWN), wire=item)
+        extra = extra_text(item, _KNOWN) + sealed_text(parts)
+        return Message(role_of(role, parts), tuple(parts), extra=extra, wire=item)
+
+    def encode(self, envelope: Envelope, tools: Sequence[Tool], messages: Sequence[Message]) -> dict[str, Json]:
+        body = super().encode(envelope, tools, messages)
+        drop_blank_system(body)
+        return body
 
     def mark(self, body: dict[str, Json]) -> None:
         _CacheControls(body, body).place()
@@ -140,6 +149,16 @@ def is_thinking(fields: Json) -> bool:
     return isinstance(setting, dict) and setting.get("type") != "disabled"
 
 
+def drop_blank_system(body: dict[str, Json]) -> None:
+    """Blank text is refused in a system prompt too, where a template with nothing to say often leaves it."""
+    system = body.get("system") or []
+    blocks = [{"text": system}] if isinstance(system, str) else system
+    if any(map(_is_blank, blocks)):
+        body["system"] = list(dropwhile(is_cache_point, (block for block in blocks if not _is_blank(block))))
+        if not body["system"]:
+            del body["system"]
+
+
 class _CacheControls(Marks):
     def found(self, blocks: Json) -> list[Json]:
         marks = []
@@ -168,7 +187,7 @@ def _output(body: Json) -> Json:
 
 
 def _is_blank(block: Json) -> bool:
-    return block.get("type") == "text" and not block["text"].strip()
+    return isinstance(block.get("text"), str) and not block["text"].strip()
 
 
 def _takes_mark(block: Json) -> bool:

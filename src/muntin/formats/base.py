@@ -67,6 +67,10 @@ class Format(ABC):
         encoded: dict[str, Json] = clone(body)
         return encoded
 
+    def stand_in_tools(self, messages: Sequence[Message]) -> tuple[Tool, ...]:
+        """What `encode` defines when it is given these messages and no tools. They take room like any others."""
+        return ()
+
     def mark(self, body: dict[str, Json]) -> None:  # noqa: B027 - most providers cache by themselves
         """Add cache marks to an encoded body, around the caller's own."""
 

@@ -9,7 +9,7 @@ from muntin.core.data import Json, dumps
 from muntin.core.errors import InputError
 from muntin.core.messages import Envelope, Message, Opaque, Part, Role, Rules, Text, Tool, ToolCall, ToolResult, Usage
 from muntin.formats import media, schemas
-from muntin.formats.anthropic import is_thinking
+from muntin.formats.anthropic import drop_blank_system, is_thinking
 from muntin.formats.base import Format, Placed
 from muntin.formats.content import (
     extra_text,
@@ -18,6 +18,7 @@ from muntin.formats.content import (
     opaque,
     other_fields,
     role_of,
+    sealed_text,
     text_and_attachments,
     thinking,
 )
@@ -33,7 +34,8 @@ _CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
 _CACHING_CLAUDE = re.compile(r"anthropic\.claude-(?!v2|instant|3-(haiku|sonnet|opus)|3-5-sonnet)")
 _CACHING_NOVA = re.compile(r"amazon\.nova-(\d+-)?(micro|lite|pro|premier)")
 _OUTPUT = "outputConfig.textFormat.structure.jsonSchema"
-_AFTER_OUTPUT = "[end of tool output]\n"
+_AFTER_OUTPUT = "[end of tool output]\n"  # Five tokens: the framing that its message is counted with, and then loses.
+_EMPTY = "(empty)"
 _NO_TOOL = Tool("no_tool", "Never call this.", {"type": "object", "properties": {}})
 
 
@@ -45,12 +47,17 @@ class Bedrock(Format):
     def decode(self, item: Json, place: str) -> Message:
         role = one_of(expect(item, dict, place), "role", _ROLES, place)
         parts = _read_blocks(item, "content", place)
-        return Message(role_of(role, parts), parts, extra=extra_text(item, _KNOWN), wire=item)
+        extra = extra_text(item, _KNOWN) + sealed_text(parts) + _EMPTY * sum(map(_is_empty, parts))
+        return Message(role_of(role, parts), parts, extra=extra, wire=item)
 
     def encode(self, envelope: Envelope, tools: Sequence[Tool], messages: Sequence[Message]) -> dict[str, Json]:
+        body = super().encode(envelope, tools or self.stand_in_tools(messages), messages)
+        drop_blank_system(body)
+        return body
+
+    def stand_in_tools(self, messages: Sequence[Message]) -> tuple[Tool, ...]:
         # A history with calls is refused unless some tool is defined.
-        needs_tool = not tools and any(message.calls for message in messages)
-        return super().encode(envelope, [_NO_TOOL] if needs_tool else tools, messages)
+        return (_NO_TOOL,) if any(message.calls for message in messages) else ()
 
     def mark(self, body: dict[str, Json]) -> None:
         model = body.get("modelId") or ""
@@ -145,10 +152,15 @@ class Bedrock(Format):
         results_only = "meta.llama" in envelope.model
         turns: list[Json] = []
         for message in messages:
-            for item in self._spell(message) if message.edited or message.wire is None else (message.wire,):
+            rewritten = message.edited or message.wire is None or any(map(_is_empty, message.parts))
+            for item in self._spell(message) if rewritten else (message.wire,):
                 if turns and turns[-1]["role"] == item["role"]:
                     earlier, later = turns[-1].get("content") or [], item.get("content") or []
-                    content = _joined(earlier, later, inside=results_only or message.wire is None)
+                    content = (
+                        _joined(earlier, later, label=_AFTER_OUTPUT)
+                        if results_only or message.wire is None
+                        else [*earlier, *later]
+                    )
                     turns[-1] = {**turns[-1], "content": content}
                 else:
                     turns.append(item)
@@ -159,7 +171,9 @@ class Bedrock(Format):
         points = {id(block): following for block, following in pairwise(given) if is_cache_point(following)}
         blocks: list[Json] = []
         for part in (*message.results, *(part for part in message.parts if not isinstance(part, ToolResult))):
-            blocks = _joined(blocks, [_spell_part(part)], inside=part.wire is None)
+            block = _spell_part(part)
+            # Our own text in a message of results is a quoted orphan, whose tags are label enough.
+            blocks = _joined(blocks, [block], label="") if part.wire is None else [*blocks, block]
             if id(part.wire) in points:
                 blocks.append(points[id(part.wire)])
         item = other_fields(message.wire, "user" if message.role == "tool" else message.role)
@@ -233,24 +247,29 @@ def _spell_tool(tool: Tool) -> Json:
     return {"toolSpec": spec}
 
 
+def _is_empty(part: Part) -> bool:
+    """A result with nothing to show, which is refused."""
+    return isinstance(part, ToolResult) and not part.attachments and (not part.text or part.text.isspace())
+
+
 def _spell_part(part: Part) -> Json:
     if isinstance(part, Text):
         return {"text": part.text}
-    if not isinstance(part, ToolResult) or not (part.edited or part.wire is None):
+    if not isinstance(part, ToolResult) or not (part.edited or part.wire is None or _is_empty(part)):
         return part.wire
     # A result of our own has no status, because only some models take one.
     fields = part.wire["toolResult"] if part.wire else {"toolUseId": part.call_id}
     content = [{"text": part.text}] if part.text.strip() else []
     content += [attachment.wire for attachment in part.attachments]
-    return {"toolResult": {**fields, "content": content or [{"text": "(empty)"}]}}
+    return {"toolResult": {**fields, "content": content or [{"text": _EMPTY}]}}
 
 
-def _joined(earlier: list[Json], later: list[Json], *, inside: bool) -> list[Json]:
-    """Two runs of blocks as one. Some models take nothing beside a result, so text after one may go `inside` it."""
+def _joined(earlier: list[Json], later: list[Json], *, label: str) -> list[Json]:
+    """Two runs of blocks as one. Some models take nothing beside a result, so text after one goes inside it."""
     last = next((n for n in reversed(range(len(earlier))) if not is_cache_point(earlier[n])), None)
     texts = [block.get("text") for block in later]
-    if not inside or last is None or not earlier[last].get("toolResult") or not all(texts):
+    if not texts or last is None or not earlier[last].get("toolResult") or not all(texts):
         return [*earlier, *later]
     result = earlier[last]["toolResult"]
-    content = [*(result.get("content") or ()), *({"text": _AFTER_OUTPUT + text} for text in texts)]
+    content = [*(result.get("content") or ()), {"text": f"{label}{texts[0]}"}, *({"text": text} for text in texts[1:])]
     return [*earlier[:last], {"toolResult": {**result, "content": content}}, *earlier[last + 1 :]]

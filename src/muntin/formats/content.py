@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from math import ceil
 from typing import TypeAlias
 
 from muntin.core.data import Json, dumps, strings
@@ -80,10 +81,24 @@ def extra_text(item: Json, known: frozenset[str]) -> str:
     return legible_text({key: item[key] for key in sorted(unknown)}) if unknown else ""
 
 
+def sealed_text(parts: Iterable[Part]) -> str:
+    """A stand-in, only ever counted, for the text that a provider decrypts from opaque blocks: a token for 4 bytes."""
+    return " ..." * ceil(sum(_ciphertext(part.wire) for part in parts if isinstance(part, Opaque)) / 4)
+
+
+def _ciphertext(value: Json) -> int:
+    if isinstance(value, dict):
+        return sum(_bytes_in(item) if key.startswith("encrypted") else _ciphertext(item) for key, item in value.items())
+    return sum(map(_ciphertext, value)) if isinstance(value, list) else 0
+
+
+def _bytes_in(seal: Json) -> int:
+    return len(seal) if isinstance(seal, bytes) else len(seal) * 3 // 4 if isinstance(seal, str) else 0
+
+
 def thinking(text: str, seal: Json, wire: Json, *, bound: bool) -> Thinking:
     """Reasoning whose `seal` (a signature or ciphertext) may hold more of it than `text` shows."""
-    size = len(seal) if isinstance(seal, bytes) else len(seal) * 3 // 4 if isinstance(seal, str) else 0
-    return Thinking(text, bound, max(size - len(text), 0), wire)
+    return Thinking(text, bound, max(_bytes_in(seal) - len(text), 0), wire)
 
 
 def read_content(holder: Json, key: str, place: str, read: BlockReader, text_type: str = "text") -> list[Part]:

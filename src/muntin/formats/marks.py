@@ -32,6 +32,8 @@ class Marks(ABC):
             return
         in_tools, in_system = self.found(self.tool_holder.get("tools")), self.found(self.body.get("system"))
         room = MAX_MARKS - len(in_tools) - len(in_system) - bool(automatic)
+        if self.body.keys() == {"messages"}:  # A bare list, whose system prompt and tools may each have a mark.
+            room -= 2
         last = len(messages) - 1
         if room > 0 and not automatic:
             room -= any(self.add(message, "content") for message in reversed(messages))

@@ -91,6 +91,8 @@ class OpenAIChat(Format):
         for message, place in messages:
             if message.wire.get("tool_calls") == []:
                 yield f"{place}.tool_calls is an empty list"
+            if message.wire["role"] == "tool" and message.wire.get("content") in (None, []):
+                yield f"{place} is a result without content"
             if not (message.parts or message.extra):
                 yield f"{place} has neither content nor a call"
 
@@ -112,6 +114,13 @@ class OpenAIChat(Format):
             return openai.with_definitions(body, "functions", [t.wire or declare(t, "parameters") for t in tools])
         definitions = [tool.wire or {"type": "function", "function": declare(tool, "parameters")} for tool in tools]
         return openai.with_definitions(body, "tools", definitions)
+
+    def _history(self, envelope: Envelope, messages: Sequence[Message]) -> list[Json]:
+        """A tool that returned None leaves a result without content, which is refused."""
+        return [
+            {**item, "content": ""} if item["role"] == "tool" and not item.get("content") else item
+            for item in super()._history(envelope, messages)
+        ]
 
     def _spell(self, message: Message) -> list[Json]:
         items = [_spell_result(result) for result in message.results]

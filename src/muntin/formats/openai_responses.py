@@ -13,6 +13,7 @@ from muntin.formats.content import (
     normalise,
     opaque,
     read_content,
+    sealed_text,
     spell_block,
     spell_content,
     spell_output,
@@ -24,6 +25,8 @@ from muntin.formats.tools import Choice, declare, decode_tool
 
 _KNOWN = frozenset({"type", "id", "role", "content", "status", "phase"})
 _STICKY = ("compaction", "additional_tools", "mcp_list_tools", "tool_search_call", "tool_search_output")
+_OTHER_CALLS = ("custom_tool_call", "shell_call", "apply_patch_call")
+_SUCCESS = {"type": "exit", "exit_code": 0}
 _INSTRUCTIONS = ("additional_tools", "compaction_trigger")
 
 
@@ -45,7 +48,8 @@ class OpenAIResponses(Format):
         kind = optional(item, "type", str, place)
         answers = kind.endswith(("_output", "_response"))
         role = "system" if kind in _INSTRUCTIONS else "tool" if answers else "assistant"
-        return Message(role, (_read_item(kind, item, place),), wire=item)
+        whole = (_read_item(kind, item, place),)
+        return Message(role, whole, extra=sealed_text(whole), wire=item)
 
     def canonical(self, item: Json) -> Json:
         normal = normalise(item)
@@ -163,6 +167,17 @@ def _read_item(kind: str, item: Json, place: str) -> Part:
         case "function_call_output" | "custom_tool_call_output":
             output = read_content(item, "output", place, _read_block, "input_text")
             return ToolResult(required(item, "call_id", str, place), *text_and_attachments(output), wire=item)
+        case "shell_call" | "apply_patch_call":
+            action = dumps(item.get("action") or item.get("operation") or {})
+            return ToolCall(required(item, "call_id", str, place), kind.removesuffix("_call"), action, item)
+        case "shell_call_output":
+            runs = objects(item, "output", place)
+            text = "\n".join(_read_run(*run) for run in runs)
+            failed = any(run.get("outcome") not in (None, _SUCCESS) for run, _ in runs)
+            return ToolResult(required(item, "call_id", str, place), text, failed=failed, wire=item)
+        case "apply_patch_call_output":
+            text, failed = optional(item, "output", str, place), item.get("status") == "failed"
+            return ToolResult(required(item, "call_id", str, place), text, failed=failed, wire=item)
         case "reasoning":
             blocks = objects(item, "summary", place) + objects(item, "content", place)
             text = legible_text([block.get("text") for block, _ in blocks])
@@ -172,6 +187,14 @@ def _read_item(kind: str, item: Json, place: str) -> Part:
         case "image_generation_call":
             return media.image(item.get("result"), item)
     return opaque(item, sticky=kind in _STICKY)
+
+
+def _read_run(run: Json, place: str) -> str:
+    """What one shell command printed, and how it ended unless it succeeded."""
+    printed, errors = optional(run, "stdout", str, place), optional(run, "stderr", str, place)
+    outcome = optional(run, "outcome", dict, place) or _SUCCESS
+    lines = [printed, errors and f"[stderr]\n{errors}", "" if outcome == _SUCCESS else f"[outcome] {dumps(outcome)}"]
+    return "\n".join(filter(None, lines))
 
 
 def _read_block(block: Json, place: str) -> Part:
@@ -192,14 +215,26 @@ def _reference(definition: Json) -> dict[str, Json]:
 def _spell_result(result: ToolResult) -> Json:
     if result.wire is None:
         return {"type": "function_call_output", "call_id": result.call_id, "output": result.text}
-    if result.edited:
-        return {**result.wire, "output": spell_output(result, result.wire.get("output"), "input_text")}
-    return result.wire
+    if not result.edited:
+        return result.wire
+    output = result.wire.get("output")
+    if result.wire["type"] != "shell_call_output":
+        return {**result.wire, "output": spell_output(result, output, "input_text")}
+    failures = (run["outcome"] for run in output or () if run.get("outcome") not in (None, _SUCCESS))
+    return {**result.wire, "output": _spell_runs(result.text, next(failures, _SUCCESS))}
+
+
+def _spell_runs(text: str, outcome: Json) -> list[Json]:
+    return [{"stdout": text, "stderr": "", "outcome": outcome}]
 
 
 def _match_outputs_to_calls(items: list[Json]) -> None:
-    """A result that Muntin wrote does not know that its call was to a custom tool."""
-    custom = {item["call_id"] for item in items if item.get("type") == "custom_tool_call"}
+    """A result that Muntin wrote does not know what kind of tool was called."""
+    kinds = {item["call_id"]: item["type"] for item in items if item.get("type") in _OTHER_CALLS}
     for n, item in enumerate(items):
-        if item.get("type") == "function_call_output" and item["call_id"] in custom:
-            items[n] = {**item, "type": "custom_tool_call_output"}
+        if item.get("type") == "function_call_output" and (kind := kinds.get(item["call_id"])):
+            items[n] = {**item, "type": f"{kind}_output"}
+            if kind == "shell_call":
+                items[n]["output"] = _spell_runs(item["output"], {"type": "exit", "exit_code": 1})
+            elif kind == "apply_patch_call":
+                items[n]["status"] = "failed"

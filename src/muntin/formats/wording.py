@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from typing import Literal, NamedTuple, TypeAlias
 
 from muntin.core.data import Json, dumps, plain
@@ -18,13 +20,15 @@ Kind: TypeAlias = Literal["system", "user", "assistant", "thinking", "tool_call"
 REMOVED = "[removed]"
 
 _SYSTEM = -1  # Stands for an index, where the system prompt is a field of its own.
-_STRUCTURE = frozenset(
-    {*MARK_FIELDS, "cachePoint", "type", "role", "id", "status", "phase", "detail", "format", "caller", "namespace"}
-    | {"media_type", "mimeType", "mime_type", "redactedContent", "tools", "tool", "server_label", "server_name"}
-    | {"error_code", "outcome", "language", "button", "execution", "qualifiers", "scheduling", "toolset_name"}
+_UNREAD = frozenset({*MARK_FIELDS, "cachePoint", "caller", "qualifiers", "redactedContent", "tool", "tools"})
+_ID_OR_SEAL = re.compile(r"^id$|_id$|Id$|^encrypted|^(thought_?)?[sS]ignature")
+_SETTINGS = frozenset(  # They hold one of a provider's own words. An unknown block may use them for prose.
+    {"type", "role", "status", "phase", "detail", "format", "media_type", "mimeType", "mime_type", "error_code"}
+    | {"outcome", "language", "button", "execution", "scheduling", "level", "effort"}
+    | {"namespace", "server_label", "server_name", "tool_name", "toolset_name"}
 )
-_NAMES_OR_SEALS = re.compile(r"_id$|Id$|^encrypted|^(thought_?)?[sS]ignature")
-_LABELS = ("title", "context", "name", "filename", "displayName", "display_name")  # All that is text in an attachment.
+_WORD = re.compile(r"[\w./+-]+(; ?charset=\S+)?")
+_LABELS = ("title", "context", "name", "filename", "displayName", "display_name", "revised_prompt")  # Of attachments.
 _ESCAPE = re.compile(r"\\[\\/]|(?:\\u(?!00[01]|0022|005[cC])[0-9a-fA-F]{4})+")
 
 
@@ -62,6 +66,7 @@ class Wording:
         self._format, self._body = format, body
         self._parts: dict[int, Part] = {}  # By the identity of their wire.
         self._tool_names: dict[str, str] = {}
+        self._documents = count(1)
         split = format.split(body)
         envelope = format.envelope(split.outer)
         self._outer = envelope.wire
@@ -112,10 +117,10 @@ class Wording:
         elif isinstance(value, dict) and key not in PAYLOAD_FIELDS:
             within = self._entering(value, within)
             for name in value:
-                if name not in _STRUCTURE and not _NAMES_OR_SEALS.search(name):
+                if name not in _UNREAD and not _ID_OR_SEAL.search(name):
                     thinks = within.kind == "assistant" and name.startswith(("reasoning", "thinking"))
                     yield from self._walk(value, name, within._replace(kind="thinking") if thinks else within)
-        elif value and (found := _read(holder, key, within.part)) and found[0].strip():
+        elif value and (found := self._read(holder, key, within.part)) and found[0].strip():
             yield Spot(within.kind, within.name, found[0], within.message, holder, key, found[1], within.signed)
 
     def _entering(self, block: Json, within: _Within) -> _Within:
@@ -134,25 +139,28 @@ class Wording:
                 return within._replace(kind="thinking", part=part)
         return within._replace(part=part)
 
-
-def _read(holder: Json, key: str | int, part: Part | None) -> tuple[str, Callable[[str], Json]] | None:
-    """The text of a value, and how to spell another in its place. None if a model does not read it as text."""
-    value = holder[key]
-    if isinstance(value, dict | list):
-        return dumps(value), _as_object
-    if key in ("data", "bytes", "file_data") and holder.get("type") != "text":
-        if isinstance(part, Opaque) and part.text and media.as_text(value) == part.text:
-            return part.text, lambda text: media.encoded_like(value, text)
-        if isinstance(part, Media | Thinking):
+    def _read(self, holder: Json, key: str | int, part: Part | None) -> tuple[str, Callable[[str], Json]] | None:
+        """The text of a value, and how to spell another in its place. None if a model does not read it as text."""
+        value = holder[key]
+        if isinstance(value, dict | list):
+            return dumps(value), partial(_as_data, kind=type(value))
+        if key in ("data", "bytes", "file_data") and holder.get("type") != "text":
+            if isinstance(part, Opaque) and part.text and media.as_text(value) == part.text:
+                return part.text, partial(media.encoded_like, value)
+            if isinstance(part, Thinking) or is_encoded(value):
+                return None
+        if not isinstance(value, str) or (key in _SETTINGS and _WORD.fullmatch(value)):
             return None
-    if not isinstance(value, str) or (isinstance(part, Media) and key not in _LABELS):
-        return None
-    if key == "name":
-        names_a_tool = isinstance(part, ToolCall | ToolResult) or not PAYLOAD_FIELDS.isdisjoint(holder)
-        return None if names_a_tool else (value, _as_name)
-    if isinstance(part, Opaque) and key not in ("text", "content") and value not in part.text and is_encoded(value):
-        return None
-    return _unescaped(value), (lambda text: dumps(_as_object(text))) if key == "arguments" else str
+        if isinstance(part, Media) and key not in _LABELS:
+            return None
+        if key == "name":
+            if isinstance(part, ToolCall | ToolResult) or not PAYLOAD_FIELDS.isdisjoint(holder):
+                return None
+            # Bedrock refuses two documents of one name.
+            return value, partial(_as_name, suffix=f"-{next(self._documents)}" if "source" in holder else "")
+        if is_encoded(value) and (key == "url" or (isinstance(part, Opaque) and value not in part.text)):
+            return None
+        return _unescaped(value), (lambda text: dumps(_as_data(text, dict))) if key == "arguments" else str
 
 
 def _unescaped(text: str) -> str:
@@ -162,17 +170,18 @@ def _unescaped(text: str) -> str:
     return _ESCAPE.sub(lambda found: found[0] if found[0] == "\\\\" else json.loads(f'"{found[0]}"'), text)
 
 
-def _as_object(text: str) -> Json:
+def _as_data(text: str, kind: type) -> Json:
+    """Text that is no longer JSON goes inside an object, which is valid wherever a tool's data stands."""
     try:
         value = plain(json.loads(text), "")
         json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError):
         value = None
-    return value if isinstance(value, dict) else {"text": text}
+    return value if isinstance(value, dict | kind) else {"text": text}
 
 
-def _as_name(text: str) -> str:
-    return re.sub(r"[^a-zA-Z0-9]+", "-", text).strip("-")[:64] or "removed"
+def _as_name(text: str, suffix: str) -> str:
+    return (re.sub(r"[^a-zA-Z0-9]+", "-", text).strip("-")[:56] or "removed") + suffix
 
 
 def _is_signed(block: Json) -> bool:
