@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple, TypedDict, Unpack
 
@@ -84,8 +84,8 @@ def _fits_a_tag(name: str) -> str:
 
 
 def _value_or_function(given: object) -> object:
-    if inspect.isawaitable(given):
-        raise ValueError("must be the async function itself, not the result of calling it")
+    if inspect.isawaitable(given) or isinstance(given, Iterator):  # Either would be spent after one fit.
+        raise ValueError("must be the function itself, not the coroutine or iterator that it returns")
     if callable(given) and not _takes(given, 1):
         raise ValueError("must be a value, or a function of one argument, the turn")
     return given

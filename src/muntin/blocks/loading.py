@@ -1,22 +1,22 @@
 """Loads the blocks of one fit, all at once."""
 
+import re
 from asyncio import AbstractEventLoop
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
 
 from muntin.blocks.block import Block, Item, Reading, Turn, by_name
 from muntin.blocks.causes import brief, cause
 from muntin.blocks.rendering import check_size, entries, render
 from muntin.blocks.running import Job
 from muntin.core.errors import BlockError, InputError
-from muntin.core.offers import Level, Offer
-
-Detail: TypeAlias = tuple[str, int, int]  # A block's name, and the indices of an item and a level in its offer.
+from muntin.core.offers import Detail, Level, Offer
 
 MAX_LEVELS = 10_000  # In all of a block's items.
 MAX_DETAILS = 200  # Loaded at a time, since each takes a thread.
+
+_OPENS_RECORDS = re.compile(r'[\s\[]*\{\s*"')
 
 
 class Loading:
@@ -31,7 +31,7 @@ class Loading:
     def offers(self) -> list[Offer]:
         """One offer for each block, in their order. A required block that fails raises `BlockError`."""
         jobs = [
-            Job(partial(self._load, block), block.timeout, self._loop, inline=not _calls_out(block))
+            Job(partial(self._load, block), block.timeout, self._loop, inline=_is_constant(block))
             for block in self.blocks
         ]
         for block, job in zip(self.blocks, jobs, strict=True):
@@ -100,14 +100,13 @@ class Loading:
         return Job(load, block.timeout, self._loop, inline=False)
 
 
-def _calls_out(block: Block) -> bool:
-    """Whether loading runs some of the application's code, and so needs a thread."""
-    return callable(block.when) or callable(block.load) or isinstance(block.load, Iterator)
+def _is_constant(block: Block) -> bool:
+    return not (callable(block.when) or callable(block.load))
 
 
 def _level_text(level: object, block: Block) -> str:
     """A brief level is often a name or a title, which has no fields to choose from."""
-    is_prose = isinstance(level, str) and not level.lstrip().startswith(('{"', "[{", "{\n", "[\n"))
+    is_prose = isinstance(level, str) and not _OPENS_RECORDS.match(level)
     return render(level, () if is_prose else block.fields)
 
 

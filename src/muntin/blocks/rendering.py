@@ -55,6 +55,8 @@ def as_data(value: object, paths: Sequence[tuple[str, ...]] = (), depth: int = 0
     """A value as JSON data. With `paths`, only what they reach is read, so the rest may be of any type."""
     if depth > MAX_NESTING:
         raise InputError(f"the data is nested more than {MAX_NESTING} levels deep, or holds itself")
+    if isinstance(value, BaseModel):
+        value = value.model_dump()
     if value is None or (type(value) in (str, int, bool) and not paths):
         return value
     if (record := _record(value)) is not None:
@@ -73,9 +75,6 @@ def as_data(value: object, paths: Sequence[tuple[str, ...]] = (), depth: int = 0
 def _record(value: Any) -> Mapping[Any, object] | None:
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, BaseModel):
-        dumped = value.model_dump()
-        return dumped if isinstance(dumped, dict) else {"root": dumped}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(value, "_asdict"):  # A named tuple, or one of SQLAlchemy's rows.

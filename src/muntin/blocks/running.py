@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -36,7 +36,10 @@ def _settle(future: Future[T], function: Callable[[], T]) -> None:
 
 
 class Job(Generic[T]):
-    """Work under a time limit, started at once. It reaches the application's functions through `call`."""
+    """Work under a time limit, started at once. It reaches the application's functions through `call`.
+
+    `inline` work, which must not be able to hang, is spared the cost of a thread.
+    """
 
     def __init__(
         self, work: Callable[["Job[T]"], T], timeout: float, loop: asyncio.AbstractEventLoop | None, *, inline: bool
@@ -55,15 +58,20 @@ class Job(Generic[T]):
         value = function(*arguments)
         if inspect.isawaitable(value):
             running = asyncio.run_coroutine_threadsafe(_as_coroutine(value), self._loop or _private.loop())
-            wait([running], self._left())
-            value = None if self._left() == 0 and running.cancel() else running.result()
+            if not wait([running], self._left()).done:
+                running.cancel()
+                raise self._overdue()
+            value = running.result()
         if self._left() == 0:
             raise self._overdue()
         return value
 
     def failure(self) -> BaseException | None:
         """Wait for the work or for its time limit, and return what went wrong."""
-        return self._future.exception() if wait([self._future], self._left()).done else self._overdue()
+        error = self._future.exception() if wait([self._future], self._left()).done else self._overdue()
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        return error
 
     def result(self) -> T:
         return self._future.result()
@@ -81,7 +89,7 @@ class Job(Generic[T]):
         return Overdue(f"timed out after {self._timeout:g} s")
 
 
-def _as_coroutine(value: Awaitable[T]) -> Any:
+def _as_coroutine(value: Awaitable[T]) -> Coroutine[Any, Any, T]:
     async def awaited() -> T:
         return await value
 

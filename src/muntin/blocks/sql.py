@@ -22,6 +22,7 @@ Connection: TypeAlias = Any  # DB-API has no type of its own.
 MAX_ROWS = 100_000
 
 _QUOTED = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"[^"]*"|`[^`]*`|\$(\w*)\$.*?\$\1\$""", re.DOTALL)
+_DIALECTAL = re.compile(r"[\\#$\[`]|/\*|--\S|\r(?!\n)")
 _NAMED = re.compile(r"(?<![:\w\]\[]):([^\W\d]\w*)|%\((\w+)\)s")
 _OPENING = re.compile(r"[\s(]*(select|with)\b", re.IGNORECASE)
 _WRITING = re.compile(r"(?<![\w.:])(?<!%\()(insert|update|delete|merge|into)\b(?!\s*\()", re.IGNORECASE)
@@ -70,7 +71,8 @@ def _code_of(query: object) -> str:
     if not isinstance(query, str):
         raise InputError(f"query must be text, not {type(query).__name__}")
     code = _QUOTED.sub(" ", query).strip().removesuffix(";")
-    if ";" in code or not _OPENING.match(code):
+    # Databases disagree on where some literals and comments end, and a second statement could hide in the difference.
+    if ";" in (query.strip().removesuffix(";") if _DIALECTAL.search(query) else code) or not _OPENING.match(code):
         raise InputError("query must be a single SELECT or WITH statement")
     if writing := _WRITING.search(code):
         raise InputError(f"query may only read, but it has {writing[0].upper()}")

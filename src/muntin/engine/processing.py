@@ -18,10 +18,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from muntin.blocks.block import NAME, Turn
 from muntin.blocks.causes import brief
-from muntin.blocks.loading import Detail
 from muntin.core.data import plain
 from muntin.core.errors import InputError
-from muntin.core.offers import Level, Offer
+from muntin.core.offers import Detail, Level, Offer
 from muntin.core.report import Stage
 from muntin.formats import Format
 from muntin.formats.wording import Kind, Wording
