@@ -146,9 +146,8 @@ def test_sent_is_frozen(format, seed):
             earlier = wire.items(format, before.sent)
             assert wire.items(format, now.sent)[: len(earlier)] == earlier
             assert wire.head(format, now.sent) == wire.head(format, before.sent)
-    # A huge result may cost two compactions: one to make room for it, and one to be rid of it.
     huge = sum(any(len(text) > 5_000 for text in texts(turn)) for turn in exchanges[-1].turns)
-    assert sum(bool(exchange.report.compaction) for exchange in exchanges) <= 2 * huge + len(exchanges) / 6
+    assert sum(bool(exchange.report.compaction) for exchange in exchanges) <= huge + len(exchanges) / 6
 
 
 @every_format

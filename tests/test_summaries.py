@@ -13,7 +13,7 @@ import wire
 from pydantic_ai import ModelHTTPError, ModelResponse, TextPart, ThinkingPart
 from pydantic_ai.models.function import FunctionModel
 
-from muntin import Engine, Policy, Summaries
+from muntin import Engine, MuntinError, Policy, Summaries
 from muntin.engine.summarising import BACKLOG
 from muntin.store.database import Database
 from muntin.tokens.counters import counter
@@ -84,7 +84,7 @@ def converse(engine, turns=40):
 
 
 def without_summaries(turns=40):
-    with Engine() as engine:
+    with Engine(policy=Policy(tail=2 * Scripted().policy().summaries.keep_turns + 1)) as engine:
         return [fitted.request for fitted in converse(engine, turns)]
 
 
@@ -338,10 +338,16 @@ def test_a_fit_that_completes_no_group_does_not_touch_the_queue(monkeypatch):
 def test_a_missing_extra_names_the_command_that_installs_it(monkeypatch):
     policy = Scripted().policy()
     monkeypatch.setitem(sys.modules, "pydantic_ai", None)
-    with Engine() as engine:
-        fit_and_flush(engine, chat(14), policy=policy)
-        [warning] = engine.fit(chat(40), budget=BUDGET, policy=policy, dry_run=True).report.warnings
-    assert warning.endswith("run: pip install '.[llm]'")
+    with pytest.raises(MuntinError, match=re.escape("run: pip install '.[llm]'")):
+        Engine(policy=policy)
+
+
+def test_the_newest_turns_stay_verbatim():
+    with Engine(policy=Scripted().policy()) as engine:
+        compacted = [(n, fitted) for n, fitted in enumerate(converse(engine)) if fitted.report.compaction]
+    newest = 2 * Scripted().policy().summaries.keep_turns + 1
+    assert compacted
+    assert all(fitted.request[-newest:] == chat(n)[-newest:] for n, fitted in compacted)
 
 
 def test_pydantic_ai_is_not_imported_until_a_model_is_called():

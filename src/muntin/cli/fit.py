@@ -25,6 +25,7 @@ def fit(
     user: options.User = None,
     tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
+    config: options.Config = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Store nothing, so that no ref can be recalled.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -43,7 +44,7 @@ def fit(
         raise InputError(f"{saved.place} names its own model; --model is for a request that does not")
 
     in_memory = dry_run and not options.store_exists(store)
-    with Engine(None if in_memory else store) as engine, at(saved.place):
+    with Engine(None if in_memory else store, config=config) as engine, at(saved.place):
         fitted = options.confined(engine, tenant).fit(
             saved.body, budget=budget, format=saved.format.name, user=user, conversation=conversation, dry_run=dry_run
         )

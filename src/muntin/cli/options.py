@@ -54,6 +54,9 @@ FormatName = Annotated[
         help="openai-chat, openai-responses, anthropic, bedrock or gemini. Detected if left out.",
     ),
 ]
+Config = Annotated[
+    Path | None, Option(envvar="MUNTIN_CONFIG", metavar="FILE", help="A muntin.toml that sets the policy.")
+]
 AsJson = Annotated[bool, Option("--json", help="Report as JSON on stdout.")]
 
 

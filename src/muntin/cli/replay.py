@@ -18,6 +18,7 @@ def replay(
     budget: Annotated[int, Option(min=1, metavar="N", help="Input tokens for each call.")],
     format: options.FormatName = None,
     model: options.ModelName = None,
+    config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Measure Muntin on your own transcripts.
@@ -27,16 +28,21 @@ def replay(
     """
     from muntin.cli.views.progress import progress
     from muntin.cli.views.replay import show_comparison
+    from muntin.config import load_policy
+    from muntin.core.policy import Policy
+    from muntin.engine.options import overlaid
     from muntin.xray.files import json_files
     from muntin.xray.replay import replay as compare
     from muntin.xray.runs import find_runs
     from muntin.xray.saved import read_requests
 
+    # No model is called, so a file's summaries are left out.
+    policy = overlaid(load_policy(config), Policy(summaries=None)) if config else Policy()
     runs = find_runs(saved for file in json_files(files) for saved in read_requests(file, format, model))
     if not runs:
         raise InputError("there is no call to replay: no transcript has a message for a model to answer")
     with progress("Replaying calls", sum(len(run.calls) for run in runs)) as advance:
-        comparison = compare(runs, budget, advance)
+        comparison = compare(runs, budget, policy, advance)
     if as_json:
         print_json(asdict(comparison))
     else:

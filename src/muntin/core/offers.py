@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
-from muntin.core.data import Json
+from muntin.core.data import Json, fingerprint
 
 Detail: TypeAlias = tuple[str, int, int]  # A block's name, and the indices of an item and a level in its offer.
 
@@ -16,7 +17,7 @@ class Level(NamedTuple):
     estimate: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Offer:
     """What one block has for this call."""
 
@@ -32,5 +33,11 @@ class Offer:
     max_tokens: int | None = None
     stable: bool = False
     rewritten: bool = False  # By a processor.
+    source: str = ""  # A hash of what was loaded, before processors saw it.
     output: Mapping[str, Json] = field(default_factory=dict)  # The strict JSON schema of each field that it adds.
     seconds: float = 0.0
+
+    @cached_property
+    def version(self) -> str:
+        """Changes when, and only when, the text does."""
+        return fingerprint([self.text, [[level.text for level in item] for item in self.items]])

@@ -33,7 +33,7 @@ class Shown(NamedTuple):
     version: str  # Empty if the message withdraws it.
     ref: str = ""  # Empty if it is whole.
     original_tokens: int = 0
-    rewritten: bool = False
+    source: str = ""  # A hash of what was loaded, where processors saw it first.
 
 
 class Recipe(NamedTuple):

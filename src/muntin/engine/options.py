@@ -8,6 +8,7 @@ from muntin.blocks import Block
 from muntin.core.errors import InputError
 from muntin.core.history import Entry
 from muntin.core.policy import Policy
+from muntin.llm import Llm, require_extra
 from muntin.window.head import Head
 
 _DEFAULT_REPLY = 8192
@@ -37,12 +38,16 @@ def name_or_blank(value: object, what: str) -> str:
 def checked_policy(policy: object) -> Policy:
     if not isinstance(policy, Policy):
         raise InputError(f"policy must be a Policy, not {type(policy).__name__}")
+    if policy.summaries:  # Fail now, and not in the background of some long conversation.
+        require_extra()
+        Llm(policy.summaries.model)
     return policy
 
 
 def overlaid(base: Policy, over: Policy) -> Policy:
     """`base`, with the options that `over` sets."""
-    return Policy(**{name: getattr(policy, name) for policy in (base, over) for name in policy.model_fields_set})
+    options = {name: getattr(policy, name) for policy in (base, over) for name in policy.model_fields_set}
+    return checked_policy(Policy(**options))
 
 
 def checked_budget(budget: object) -> int:

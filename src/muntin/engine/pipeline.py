@@ -29,6 +29,7 @@ from muntin.store.log import Log, Record
 from muntin.tokens.sizer import Sizer
 from muntin.window.advance import Decision, advance, size
 from muntin.window.call import Call
+from muntin.window.head import Head
 from muntin.window.toolset import tools_for
 
 
@@ -89,6 +90,7 @@ class Fitting:
             offers=processed.offers,
             own_fields=Output((), (), own_schema).fields,
             load_details=intake.details,
+            schema_tokens=lambda names: _added_tokens(format, head, Output(intake.loading.blocks, names, own_schema)),
             history_rewritten=history_rewritten(log, owner, transcript, before.view.length, processed),
         )
         if policy.summaries:
@@ -106,7 +108,7 @@ class Fitting:
         if self._stores(call):
             view_id = self._record(format, transcript, call, before, decision, report)
             self.parts.transcripts.keep(replace(transcript, view_id=view_id, view=decision.view), base)
-            if policy.summaries and history[-1].total > call.room // 2:  # A short conversation never needs one.
+            if policy.summaries and _nears_compaction(call, decision):
                 self.parts.summariser.schedule(owner, history, before.view.length, policy.summaries)
         return Fitted(
             encoded if isinstance(request, Mapping) else encoded[format.field],
@@ -167,6 +169,17 @@ class Fitting:
     def _block_text(self, call: Call, id: str) -> str | None:
         text, thread = self.parts.log.original(self.owner, id) or (None, None)
         return text if call.history and thread == call.history[0].id else None
+
+
+def _added_tokens(format: Format, head: Head, output: Output) -> int:
+    return max(0, head.sizer.count(format.schema_text(head.envelope, output.schema)) - head.schema_tokens)
+
+
+def _nears_compaction(call: Call, decision: Decision) -> bool:
+    """A short conversation never needs a summary, and is not charged for one."""
+    history, cap = call.history[-1].total, call.limit("history", "cap")
+    half_full = 2 * size(call, decision.view) > call.room * call.policy.trigger
+    return bool(decision.view.budget) or half_full or (cap is not None and 2 * history > cap)
 
 
 def _only(allowed: tuple[str, ...]) -> str:

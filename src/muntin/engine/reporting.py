@@ -93,7 +93,7 @@ def _blocks(call: Call, decision: Decision, shared: int) -> Iterator[tuple[Block
             continue
         portion, places = portions[offer.name], copies.get(offer.name, [])
         shown = slots[places[-1]].recipe.block if places else None
-        visible = shown is not None and shown.version == portion.version
+        visible = shown is not None and shown.version == portion.offer.version
         tokens = call.scaled(slots[places[-1]].tokens) if visible else 0
         original, ref = call.scaled(portion.original_tokens), shown.ref if shown and visible else portion.ref
         reason = _why_not_whole(call, offer, portion, portions, decision.allotment.room or 0) if ref else ""

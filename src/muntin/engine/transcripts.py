@@ -79,6 +79,8 @@ class Transcripts:
             entries.append(entry)
             items.append(entry.message.wire)
             messages.append(entry.message)
+        if not head.envelope.tools and (stand_ins := tuple(format.stand_in_tools(messages))) != head.stand_ins:
+            head = replace(head, stand_ins=stand_ins)
         view_id, view = (base.view_id, base.view) if base else ("", View())
         return Transcript(key, head, outer, entries, items, messages, view_id, view), base
 

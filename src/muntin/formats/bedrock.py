@@ -118,7 +118,9 @@ class Bedrock(Format):
 
     def _faults(self, envelope: Envelope, messages: Placed) -> Iterator[str]:
         body = envelope.wire
-        if not envelope.tools and (body.get("toolConfig") or any(message.calls for message, _ in messages)):
+        bare = body.keys() == {self.field}  # A list alone says nothing of the tools that are sent with it.
+        has_calls = not bare and any(message.calls for message, _ in messages)
+        if not envelope.tools and (body.get("toolConfig") or has_calls):
             yield "toolConfig defines no tool, and it must once it is given or the history has calls"
         if any(isinstance(part, Text) and not part.text for system in envelope.system for part in system.parts):
             yield "system has an empty text block"

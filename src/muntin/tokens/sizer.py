@@ -12,6 +12,7 @@ from muntin.tokens.media import media_tokens
 from muntin.tokens.profiles import Profile, profile
 
 _MESSAGE = 4
+_OWN_LABEL = 4  # Some formats put Muntin's messages inside a tool result, under a label.
 _CALL = 4
 _REPLY = 3
 _FUNCTION = 10
@@ -48,7 +49,8 @@ class Sizer:
         return self.framing(message) + sum(map(self.part, message.parts))
 
     def framing(self, message: Message) -> int:
-        return _MESSAGE + (1 + self.count(message.name) if message.name else 0) + self.count(message.extra)
+        own = _OWN_LABEL if message.wire is None else 0
+        return _MESSAGE + own + (1 + self.count(message.name) if message.name else 0) + self.count(message.extra)
 
     def part(self, part: Part) -> int:
         match part:

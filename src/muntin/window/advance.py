@@ -35,8 +35,7 @@ def advance(call: Call, before: View) -> Decision:
     stale = _why_start_over(call, before)
     decision = _make_room(call, View() if stale else before)
     decision = decision._replace(compaction=stale or decision.compaction)
-    if decision.compaction or before.length < len(call.history):
-        decision = _annotated(call, decision, 0 if decision.compaction else before.length)
+    decision = _annotated(call, decision, 0 if decision.compaction else before.length)
     view = decision.view
     if thinking.invalidated(call, before, view.slots, view.tools):
         view = replace(view, slots=tuple(thinking.strip(call, slot) for slot in view.slots))
@@ -79,7 +78,8 @@ def _make_room(call: Call, before: View) -> Decision:
     arrived = [tidy(call, slot, squeeze=squeeze) for slot in arrived]
     arrived = point_at_repeats(call, sent, arrived) if squeeze else arrived
     plain = extended(view, arrived)
-    if not (cause := _excess(call, plain.view)):
+    settled = before.length == len(call.history) and before.budget == call.budget  # A retry gets the same answer.
+    if not (cause := _excess(call, plain.view)) or (settled and size(call, plain.view) <= call.room):
         return plain
 
     # Results that are too large to be sent whole, and on a first call too many tools, need no compaction.
@@ -98,6 +98,8 @@ def _make_room(call: Call, before: View) -> Decision:
     view = _finished(call, view, compact(call, core), smaller, fresh=True)
     if optional and needed - size(call, view) < total(plain.view.slots) * _WORTH_FREEING:
         return plain
+    if (tokens := size(call, view)) > call.room:  # A caller's counter can make even the markers too large.
+        raise BudgetError(call.budget, {"the request at its smallest": call.scaled(tokens)})
     return Decision(view, smaller, cause)
 
 
@@ -116,7 +118,7 @@ def _finished(call: Call, view: View, slots: list[Slot], allotment: Allotment, *
     """A view of these slots, with this call's blocks and closing instruction."""
     slots = place_blocks(call, slots, allotment, fresh=fresh or not call.owned)
     if call.closing:
-        add_last(slots, [call.slot(Recipe.own("closing", call.closing))], ahead_of_user=False)
+        slots.insert(end_of_user_turn(slots), call.slot(Recipe.own("closing", call.closing)))
     return replace(
         view,
         length=len(call.history),
@@ -170,15 +172,15 @@ def _annotated(call: Call, decision: Decision, start: int) -> Decision:
     """With what there is room to tell the model: notices, and the evicted text that the new messages concern."""
     view = decision.view
     slots, free = list(view.slots), call.room - size(call, view)
-    loop = find_loop(call, view, start)
-    if loop and call.policy.loop_notices and (notice := call.slot(Recipe.own("notice", loop.notice))).tokens <= free:
-        add_last(slots, [notice])
-        free -= notice.tokens
     if (shortfall := shortfall_notice(call, slots, decision.allotment)) and shortfall.tokens <= free:
         add_last(slots, [shortfall])
         free -= shortfall.tokens
-    if recalled := recollect(call, view, start, free):
-        add_last(slots, [recalled])
+    loop = find_loop(call, view, start)
+    if loop and call.policy.loop_notices and (notice := call.slot(Recipe.own("notice", loop.notice))).tokens <= free:
+        add_last(slots, [notice], ahead_of_blocks=not call.owned)
+        free -= notice.tokens
+    if start < len(call.history) and (recalled := recollect(call, view, start, free)):
+        add_last(slots, [recalled], ahead_of_blocks=not call.owned)
     if len(slots) > len(view.slots):
         view = replace(view, slots=tuple(slots))
     return decision._replace(view=view, warnings=(loop.warning,) if loop else ())

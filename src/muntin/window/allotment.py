@@ -17,7 +17,7 @@ from muntin.window.view import Slot
 
 _FIRST_CLAIM = 0.5  # Of the room beside the head, what blocks have when history wants it too.
 _FILLED = 0.8  # Blocks that must shrink leave the history room to grow.
-_SIZES = 8  # The steps in which a text shrinks.
+_SIZES = 24  # The steps in which a text shrinks.
 _SCHEMA_TOKENS = 40
 _FOOTER_TOKENS = 35
 _UPDATE = "replaces the earlier copy"
@@ -48,10 +48,6 @@ class Portion:
             return self.levels == tuple(len(item) - 1 for item in self.offer.items)
         return self.tokens >= self.original_tokens
 
-    @cached_property
-    def version(self) -> str:
-        return fingerprint([self.offer.text, [[level.text for level in item] for item in self.offer.items]])
-
     @property
     def ref(self) -> str:
         salt = self.call.history[0].id if self.call.history else ""
@@ -60,7 +56,7 @@ class Portion:
     def slot(self, *, update: bool) -> Slot:
         offer = self.offer
         text = _tagged(offer, self._body, update=update)
-        shown = Shown(offer.name, self.version, "" if self.whole else self.ref, self.original_tokens, offer.rewritten)
+        shown = Shown(offer.name, offer.version, "" if self.whole else self.ref, self.original_tokens, offer.source)
         return self.call.slot(Recipe.own("block", text)._replace(block=shown))
 
     @cached_property
@@ -135,8 +131,8 @@ def allot(call: Call, room: int | None) -> Allotment:
         ]
         details = call.load_details(wanted) if wanted else {}
         portions = _share(call, [_with_details(offer, details) for offer in offers], room or 0, unloaded=False)
-    shown = [portion.offer for portion in portions if portion.tokens and portion.offer.output]
-    output_tokens = _SCHEMA_TOKENS + sum(_output_tokens(call, offer) for offer in shown) if shown else 0
+    shown = [portion.offer.name for portion in portions if portion.tokens and portion.offer.output]
+    output_tokens = call.schema_tokens(shown) if shown else 0
     return Allotment(room, {portion.offer.name: portion for portion in portions}, output_tokens)
 
 
@@ -194,7 +190,8 @@ class _Bid:
         whole = max(1, self._call.sizer.count(defuse(self.offer.text)))
         most = min(whole, max(self._cap or whole, MIN_CAP))
         least = min(most, max(self._floor, MIN_CAP * 2))
-        sizes = sorted({least, *(max(least, most * n // _SIZES) for n in range(1, _SIZES + 1))})
+        reach = min(most, self._call.room)
+        sizes = sorted({most, *(max(least, reach * n // _SIZES) for n in range(_SIZES + 1))})
         # The first tokens of a text are worth more than its last, since the reducers keep the best of it.
         worth = self.offer.priority * (most + self._overhead)
         forms = [Rendering("", size + self._overhead, worth * (size / most) ** 0.7) for size in sizes]

@@ -34,6 +34,7 @@ class Call:
     own_fields: Sequence[str] = ()  # Those of the caller's output schema.
     # Reads that only some decisions need. The engine does them when asked.
     load_details: Callable[[Sequence[Detail]], Mapping[Detail, str]] = lambda _: {}
+    schema_tokens: Callable[[Sequence[str]], int] = lambda _: 0  # What these blocks add to the output schema.
     load_summaries: Callable[[], Sequence[tuple[int, int, str]]] = tuple
     history_rewritten: bool = False  # The caller edited what came before some reasoning.
 

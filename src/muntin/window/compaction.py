@@ -2,36 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 
-from muntin.core.recipes import Recipe
 from muntin.core.repair import needs_opening
 from muntin.window.call import Call
 from muntin.window.digest import write_digest
-from muntin.window.essentials import MARKER_TOKENS, Essentials, prepared
+from muntin.window.essentials import GAP, Essentials, prepared
 from muntin.window.results import point_at_repeats
 from muntin.window.rounds import Round, tied_to
 from muntin.window.view import Slot, total
 
 _TAIL_SHARE = 0.1  # Of what a compaction keeps beyond the essentials. The digest has the rest.
+_LONGEST_TAIL = 0.5  # Of the room beside the essentials, however long a tail the policy asks for.
 _HEADROOM = 0.1  # Of the room beside the essentials, what always stays free.
-_GAP = "[muntin: messages left out here]"
 
 
 def compact(call: Call, core: Essentials) -> list[Slot]:
     newest = sum(total(slots) for round, slots in core.slots.items() if round.needed_as == "the newest tool round")
     left = call.room - core.tokens
-    most = max(min(left, MARKER_TOKENS), int(left * (1 - _HEADROOM)))
+    most = max(min(left, core.marker), int(left * (1 - _HEADROOM)))
     depth = call.policy.keep * (call.room * call.policy.trigger - core.tokens + newest)
     if (cap := call.limit("history", "cap")) is not None:
         depth = min(depth, call.policy.keep * cap)
-    spare = min(most, max(MARKER_TOKENS, int(depth)))
+    spare = min(most, max(core.marker, int(depth)))
 
     kept = dict(core.slots)
-    tail = _keep_tail(call, core.rounds, kept, int(spare * _TAIL_SHARE), most - MARKER_TOKENS)
+    share = int(spare * _TAIL_SHARE)
+    tail = _keep_tail(call, core.rounds, kept, share, min(int(left * _LONGEST_TAIL), most - core.marker))
     evicted = [n for round in core.rounds if round not in kept for n in round.sources]
     digest = None
     if evicted:
         shown = [slot for round in core.rounds for slot in kept.get(round, ())]
-        digest = write_digest(call, sorted(set(evicted)), shown, max(MARKER_TOKENS, spare - tail))
+        digest = write_digest(
+            call, sorted(set(evicted)), shown, max(core.marker, min(spare - min(tail, 2 * share), most - tail))
+        )
     return point_at_repeats(call, (), _arrange(call, core.rounds, kept, digest))
 
 
@@ -39,6 +41,9 @@ def _keep_tail(call: Call, rounds: Sequence[Round], kept: dict[Round, list[Slot]
     """Add the newest rounds to `kept` while they fit, and return their tokens."""
     spent = 0
     asked_for = len(call.history) - call.policy.tail
+    if call.policy.summaries and (turns := call.policy.summaries.keep_turns):
+        replies = [round for round in rounds if round.role == "assistant"]
+        asked_for = min(asked_for, replies[-turns - 1].sources[-1] + 1 if len(replies) > turns else 0)
     for round in reversed(rounds):
         if round in kept or round.role == "system":
             continue
@@ -74,7 +79,7 @@ def _arrange(call: Call, rounds: Sequence[Round], kept: Mapping[Round, list[Slot
                 stranded = bool(after_gap or held) and slots[-1].message.role == "assistant"
             else:
                 stranded = needs_opening(kept[round][0].message, call.rules, remote=call.head.envelope.remote)
-            slots += [call.slot(Recipe.own("gap", _GAP))] if stranded else []
+            slots += [call.slot(GAP)] if stranded else []
             slots += held
             held = []
         slots += kept[round]

@@ -27,6 +27,13 @@ _SHARES = {
 }
 
 
+def marker_tokens(call: Call) -> int:
+    """The most that a digest takes when there is no room for any record in it."""
+    last = call.history[-1]
+    widest = _BARE.format(span=f"#{last.number} to #{last.number}", ref="h" + "0a" * 8)
+    return call.slot(Recipe.own("digest", widest)).tokens
+
+
 def write_digest(call: Call, evicted: Sequence[int], shown: Sequence[Slot], budget: int) -> Slot:
     first, last = call.history[evicted[0]], call.history[evicted[-1]]
     span = f"#{first.number} to #{last.number}"

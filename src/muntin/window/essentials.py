@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 from muntin.core.errors import BudgetError
 from muntin.core.messages import Tool
+from muntin.core.recipes import Recipe
 from muntin.window.call import Call
+from muntin.window.digest import marker_tokens
 from muntin.window.results import SMALLEST, cap_results, results_in, tidy
 from muntin.window.rounds import Round, rounds_of
 from muntin.window.thinking import strip
 from muntin.window.view import Slot, total
 
-MARKER_TOKENS = 50  # The least that says that history was left out.
-GAP_TOKENS = 20
+GAP = Recipe.own("gap", "[muntin: messages left out here]")
 _CAP_SHARE = 0.8  # Of the room that the other essentials leave, the most that results may take.
 _POLICY_SHARE = 0.95
 _CUT_TO = 0.5
@@ -24,6 +25,7 @@ class Essentials:
     rounds: list[Round]
     slots: dict[Round, list[Slot]]  # Of the rounds that must be sent.
     fixed: int  # Tokens outside the history.
+    marker: int  # The fewest tokens that say that history was left out.
 
     @property
     def tokens(self) -> int:
@@ -38,7 +40,12 @@ def prepared(call: Call, round: Round) -> list[Slot]:
 def essentials(call: Call, tools: Sequence[Tool], others: Mapping[str, int]) -> Essentials:
     rounds = rounds_of(call) if call.history else []
     slots = {round: prepared(call, round) for round in rounds if round.needed_as}
-    gaps = sum(round.role == "assistant" for round in slots if round is not rounds[-1])
+    # Two replies cannot stand side by side once what was between them has left.
+    gaps = call.slot(GAP).tokens * sum(
+        kept[-1].message.role == "assistant" for r, kept in slots.items() if r is not rounds[-1]
+    )
+    opens_with_reply = bool(rounds) and rounds[0].role == "assistant"
+    marker = marker_tokens(call) if len(slots) < len(rounds) or opens_with_reply else 0
     needs = Counter(
         {
             "system prompt": call.head.system_tokens,
@@ -47,11 +54,8 @@ def essentials(call: Call, tools: Sequence[Tool], others: Mapping[str, int]) -> 
             **others,
         }
     )
-    fixed = needs.total() + GAP_TOKENS * gaps
-    opens_with_reply = bool(rounds) and rounds[0].role == "assistant"
-    needs["the note of what was left out"] = GAP_TOKENS * gaps + MARKER_TOKENS * (
-        len(slots) < len(rounds) or opens_with_reply
-    )
+    fixed = needs.total() + gaps
+    needs["the note of what was left out"] = gaps + marker
     sizes = {round: _reducible_sizes(call, kept) for round, kept in slots.items()}
     for round, kept in slots.items():
         needs[round.needed_as] += total(kept) - sum(max(0, size - SMALLEST) for size in sizes[round])
@@ -69,7 +73,7 @@ def essentials(call: Call, tools: Sequence[Tool], others: Mapping[str, int]) -> 
         target = int(cap * _CUT_TO) if len(slots) < len(rounds) else cap
         slots |= {round: [cap_results(call, slot, cap, target) for slot in slots[round]] for round in group}
         free -= sum(max(0, size - SMALLEST) for round in group for size in _reducible_sizes(call, slots[round]))
-    return Essentials(rounds, slots, fixed)
+    return Essentials(rounds, slots, fixed, marker)
 
 
 def _reducible_sizes(call: Call, slots: Sequence[Slot]) -> list[int]:

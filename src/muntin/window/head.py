@@ -17,6 +17,7 @@ class Head:
 
     envelope: Envelope
     sizer: Sizer
+    stand_ins: tuple[Tool, ...] = ()  # What the format adds to a request that would otherwise have no tools.
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -35,6 +36,7 @@ class Head:
         return self.sizer.count(self.envelope.schema)
 
     def tool_tokens(self, tools: Sequence[Tool]) -> int:
+        tools = tools or self.stand_ins
         return self.sizer.tool_list() + sum(map(self.catalogue.size, tools)) if tools else 0
 
     def tokens(self, tools: Sequence[Tool]) -> int:

@@ -19,12 +19,16 @@ def end_of_user_turn(slots: Sequence[Slot]) -> int:
     return next((n + 1 for n in reversed(range(len(slots))) if slots[n].message.role in ("user", "tool")), 0)
 
 
-def add_last(slots: list[Slot], notes: Sequence[Slot], *, ahead_of_user: bool = True) -> None:
-    """Put notes with the newest message. The user's request and the closing instruction still come after them."""
+def add_last(slots: list[Slot], notes: Sequence[Slot], *, ahead_of_blocks: bool = False) -> None:
+    """Put notes with the newest message. The user's request and the closing instruction still come after them.
+
+    Notes that freeze go ahead of blocks that do not, so that more of the prefix outlasts those.
+    """
     at = end_of_user_turn(slots)
-    if ahead_of_user:
-        at -= at > 0 and slots[at - 1].recipe.note == "closing"
-        at -= at > 0 and slots[at - 1].message.role == "user" and slots[at - 1].entry is not None
+    at -= at > 0 and slots[at - 1].recipe.note == "closing"
+    at -= at > 0 and slots[at - 1].message.role == "user" and slots[at - 1].entry is not None
+    while ahead_of_blocks and at > 0 and slots[at - 1].recipe.block:
+        at -= 1
     slots[at:at] = notes
 
 
@@ -42,12 +46,12 @@ def place_blocks(call: Call, slots: list[Slot], allotment: Allotment, *, fresh: 
     early: list[Slot] = []
     late: list[Slot] = []
     for name, portion in allotment.portions.items():
-        if portion.tokens and (name not in in_view or in_view[name].version != portion.version):
+        if portion.tokens and (name not in in_view or in_view[name].version != portion.offer.version):
             (early if fresh and portion.offer.stable else late).append(portion.slot(update=name in in_view))
     failed = {offer.name for offer in call.offers if offer.state == "failed"}
     for name, shown in in_view.items():
         live = allotment.portions.get(name)
-        if not name.startswith(" ") and not (live and (live.tokens or live.version == shown.version)):
+        if not name.startswith(" ") and not (live and (live.tokens or live.offer.version == shown.version)):
             why = "has changed" if live else "could not be read just now" if name in failed else "no longer applies"
             late.append(_withdrawal(call, name, f'Block "{name}" {why}. Do not rely on the earlier copy.'))
     if line := allotment.fields_line(call):
@@ -81,13 +85,10 @@ def must_purge(call: Call, before: View) -> str | None:
     """Text that a processor now withholds cannot wait for the next compaction to leave."""
     withheld = {offer.name: offer for offer in call.offers if offer.state == "dropped" or offer.rewritten}
     for shown in (slot.recipe.block for slot in before.slots) if withheld and call.owned else ():
-        if (
-            shown
-            and shown.version
-            and (offer := withheld.get(shown.name))
-            and not (offer.rewritten and shown.rewritten)
-        ):
-            return f"a processor now withholds text of block {shown.name}"
+        if shown and shown.version and (offer := withheld.get(shown.name)):
+            processed_otherwise = shown.source in ("", offer.source) and shown.version != offer.version
+            if offer.state == "dropped" or processed_otherwise:
+                return f"a processor now withholds text of block {shown.name}"
     return None
 
 

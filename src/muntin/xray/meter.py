@@ -63,8 +63,8 @@ class Measured:
 class Meter:
     """Counts only what differs from the request before, which keeps a long run fast."""
 
-    def __init__(self, format: Format) -> None:
-        self._format = format
+    def __init__(self, format: Format, policy: Policy) -> None:
+        self._format, self._policy = format, policy
         self._outer: Json = None
         self._last: Measured | None = None
 
@@ -75,7 +75,7 @@ class Meter:
             head = last.head
         else:
             envelope = self._format.envelope(outer)
-            head = Head(envelope, Sizer.of(envelope.model, Policy()))
+            head = Head(envelope, Sizer.of(envelope.model, self._policy))
         known = last.items if last and last.head.sizer == head.sizer else ()
         items = [
             known[n] if n < len(known) and known[n].wire == wire else self._item(wire, head.sizer)

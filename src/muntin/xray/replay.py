@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from muntin.core.data import Json
 from muntin.core.errors import BudgetError
+from muntin.core.policy import Policy
 from muntin.engine import Engine
 from muntin.formats.validator import faults
 from muntin.tokens.profiles import Profile, Rate, profile
@@ -49,10 +50,10 @@ class Comparison:
     scores: dict[str, Score] = field(default_factory=lambda: {name: Score() for name in STRATEGIES})
 
 
-def replay(runs: Sequence[Run], budget: int, on_call: Callable[[], object]) -> Comparison:
+def replay(runs: Sequence[Run], budget: int, policy: Policy, on_call: Callable[[], object]) -> Comparison:
     """Nothing is written to disk: each run has a store of its own, in memory."""
     models = sorted({recording.envelope.model for run in runs for recording, _ in run.calls})
-    profiles = [profile(model) for model in models]
+    profiles = [profile(model, policy.models.get(model)) for model in models]
     comparison = Comparison(
         budget,
         conversations=len(runs),
@@ -61,8 +62,8 @@ def replay(runs: Sequence[Run], budget: int, on_call: Callable[[], object]) -> C
         cost_unit="usd" if all(known.input_price for known in profiles) else "input_tokens",
     )
     for run in runs:
-        with Engine() as engine:
-            replayer = _Replayer(run, engine, comparison)
+        with Engine(policy=policy) as engine:
+            replayer = _Replayer(run, engine, policy, comparison)
             for recording, length in run.calls:
                 with at(recording.saved.place):
                     replayer.call(recording, length)
@@ -73,10 +74,10 @@ def replay(runs: Sequence[Run], budget: int, on_call: Callable[[], object]) -> C
 class _Replayer:
     """Adds the calls of one run to a comparison."""
 
-    def __init__(self, run: Run, engine: Engine, comparison: Comparison) -> None:
+    def __init__(self, run: Run, engine: Engine, policy: Policy, comparison: Comparison) -> None:
         self._run, self._engine, self._comparison = run, engine, comparison
         last, length = run.calls[-1]
-        self._recorded_meter, self._fitted_meter = Meter(last.format), Meter(last.format)
+        self._recorded_meter, self._fitted_meter = Meter(last.format, policy), Meter(last.format, policy)
         self._previous: dict[str, Measured] = {}
         # The earlier calls of a valid request are valid too, and checking each would take quadratic time.
         with at(last.saved.place):

@@ -1,0 +1,61 @@
+"""Identical results, and agents that go in circles."""
+
+from chat import body, lines, note, replay, reply, seen, step, user, work
+
+from muntin import Engine, Policy
+
+PAGE = lines("manual", 40)
+
+
+def fetch(n, text=PAGE):
+    return step(f"f{n}", "fetch", {"page": "manual"}, text)
+
+
+def test_a_repeat_points_at_its_twin_and_comes_back_when_that_leaves():
+    engine, history = Engine(), [user("Go."), *work(5), *fetch(1), *fetch(2)]
+    pointed = replay(engine, history, 3_400)[-1]
+    assert seen(pointed).count(PAGE) == 1
+    [omission] = pointed.report.omitted
+    assert 'same result as the earlier fetch(page="manual")' in pointed.request["messages"][-1]["content"]
+    assert engine.recall(omission.ref) == PAGE
+    assert engine.fit(body(*history), budget=1_000).request["messages"][-1]["content"] == PAGE
+
+
+def test_a_repeat_is_left_alone_while_there_is_room():
+    assert seen(replay(Engine(), [user("Go."), *fetch(1), *fetch(2)], 50_000)[-1]).count(PAGE) == 2
+
+
+def test_a_loop_is_noticed_on_the_third_time_in_changing_words():
+    tries = [
+        step(f"c{n}", "bash", {"command": "curl api.internal/health" + " " * n}, f"refused in 0.{n}s") for n in range(5)
+    ]
+    fits = replay(Engine(), [user("Check it."), *(message for one in tries for message in one)], 50_000)
+    assert [bool(fitted.report.warnings) for fitted in fits] == [False, False, False, True, True, True]
+    assert "same result 3 times" in fits[3].report.warnings[0]
+    assert len({note(fitted, "muntin-notice").split()[1] for fitted in fits[3:]}) == 3
+
+
+def test_progress_is_not_a_loop():
+    history = [user("Go.")]
+    for n in range(4):
+        history += step(f"e{n}", "edit", {"path": "a.py", "old": f"x = {n}", "new": f"x = {n + 1}"}, "ok")
+        history += step(f"b{n}", "bash", {"command": "make"}, "built")
+    history += [m for n in range(4) for m in step(f"p{n}", "poll", {"job": 7}, f"{n * 25}% done")]
+    assert not any(fitted.report.warnings for fitted in replay(Engine(), history, 50_000))
+
+
+def test_notices_can_be_turned_off_and_the_report_still_warns():
+    request = body(user("Go."), *fetch(1, "no"), *fetch(2, "no"), *fetch(3, "no"))
+    fitted = Engine(policy=Policy(loop_notices=False)).fit(request, budget=50_000)
+    assert fitted.request == request
+    assert fitted.report.warnings
+
+
+def test_a_cycle_of_compacting_and_rereading_is_noticed():
+    history = [user("Go.")]
+    for n in range(3):
+        history += [*fetch(n), *work(14, start=20 * n), reply("So far so good."), user("Go on.")]
+    fits = replay(Engine(), history, 3_000)
+    [warned] = [fitted for fitted in fits if fitted.report.warnings]
+    assert "compacted away and read again: 3 reads" in warned.report.warnings[0]
+    assert 'fetch(page="manual")' in note(warned, "muntin-notice")
