@@ -8,7 +8,7 @@ import pytest
 import wire
 from chat import body, extends, lines, note, reply, seen, system, user, work
 
-from muntin import Block, BudgetError, Engine, Item, Limits, Policy, RecallError
+from muntin import Block, BlockError, BudgetError, Engine, Item, Limits, Policy, RecallError
 
 HELLO = [system(), user("Hello.")]
 
@@ -108,7 +108,7 @@ def test_a_floor_and_a_cap_outrank_priority():
     ]
     report = by_name(Engine().fit(body(*HELLO), budget=2_500, blocks=blocks))
     assert report["quiet"].tokens >= 380
-    assert report["capped"].tokens <= 220
+    assert report["capped"].tokens <= 200
     assert report["capped"].reason == "over its cap of 200 tokens"
 
 
@@ -139,14 +139,14 @@ def test_ranked_items_shrink_gracefully_and_only_chosen_details_are_loaded():
     loaded = []
 
     def detail(n):
-        return lambda: loaded.append(n) or lines(f"match{n}", 10)
+        return lambda: loaded.append(n) or lines(f"match{n}", 11)
 
     matches = [Item(f"match{n} by name", detail(n), estimate=150) for n in range(10)]
     text = note(
         Engine().fit(body(*HELLO), budget=9_000, blocks=[Block("matches", matches, max_tokens=1_000)]), "muntin-block"
     )
     assert sorted(loaded) == list(range(6))
-    assert all(lines(f"match{n}", 10) in text for n in range(6))
+    assert all(lines(f"match{n}", 11) in text for n in range(6))
     assert all(f"match{n} by name" in text for n in range(6, 10))
     assert "of 10 items, 4 shown briefly" in text
 
@@ -241,3 +241,88 @@ def test_text_that_a_processor_starts_to_withhold_leaves_at_once():
     assert not engine.fit(body(*chatting(1)), budget=2_000, user="ada", blocks=blocks).report.compaction
     withheld.append("nuts")
     assert "nuts" not in seen(engine.fit(body(*chatting(2)), budget=2_000, user="ada", blocks=blocks))
+
+
+@pytest.mark.parametrize("later", [{"notes": "nuts", "visits": 2}, None, [Item("Allergies", lambda: "nuts")]])
+def test_withdrawn_consent_reaches_copies_whatever_the_loader_now_returns(later):
+    def consent(candidates, turn):
+        return (
+            candidates if turn.variables["consent"] else [c.with_text(c.text.replace("nuts", "?")) for c in candidates]
+        )
+
+    engine = Engine(policy=Policy(processors=[consent]))
+    for n, (load, agreed) in enumerate([({"notes": "nuts", "visits": 1}, True), (later, False)]):
+        blocks = [Block("health", load)]
+        fitted = engine.fit(body(*chatting(n)), budget=2_000, user="ada", blocks=blocks, variables={"consent": agreed})
+        assert ("nuts" in seen(fitted)) == agreed
+
+
+def test_calls_that_only_begin_alike_do_not_inherit_blocks():
+    engine = Engine()
+    for n in range(3):
+        fitted = engine.fit(body(*HELLO), budget=2_000, user="ada", blocks=[Block("ticket", f"Ticket {n}.")])
+        assert seen(fitted).count("Ticket") == seen(fitted).count(f"Ticket {n}.") == 1
+    other_agent = body(system("You sell things."), user("Hello."))
+    assert engine.fit(other_agent, budget=2_000, user="ada").request == other_agent
+
+
+def test_older_copies_leave_before_any_history_does():
+    engine = Engine()
+    blocks = ([Block("feed", lines(f"feed{n}", 60))] for n in range(12))
+    fits = [engine.fit(body(*chatting(n)), budget=4_000, user="ada", blocks=feed) for n, feed in enumerate(blocks)]
+    assert any(fitted.report.compaction for fitted in fits)
+    assert not any(fitted.report.omitted for fitted in fits)
+
+
+def test_a_cut_block_is_sent_again_only_for_what_was_cut():
+    faq = f"{lines('a', 80)}\nGift cards never expire.\n{lines('b', 80)}\nParcels ship on Mondays.\n{lines('c', 80)}"
+    engine, history, statuses = Engine(), [], []
+    for question in ("Do gift cards expire?", "Thanks, good to know.", "When do parcels ship?"):
+        history += [user(question), reply("Noted.")]
+        fitted = engine.fit(body(*history[:-1]), budget=4_000, user="ada", blocks=[Block("faq", faq, max_tokens=200)])
+        statuses.append(fitted.report.blocks[0].status)
+    assert statuses == ["sent", "unchanged", "updated"]
+    assert "Parcels ship on Mondays." in seen(fitted)
+
+
+def test_a_change_that_the_model_would_not_see_is_not_sent():
+    engine = Engine()
+    for n in range(3):
+        hits = [Item(f"hit {k}: {lines('text', 2)}") for k in range(20)] + [
+            Item(f"last hit, version {n} {lines('x', 2)}")
+        ]
+        fitted = engine.fit(body(*chatting(n)), budget=4_000, user="ada", blocks=[Block("hits", hits, max_tokens=300)])
+    assert seen(fitted).count("hit 0:") == 1
+
+
+def test_a_block_keeps_its_fields_while_its_copy_is_in_view():
+    engine, order = Engine(), Block("order", lines("order", 8), min_tokens=100, output={"refund": bool})
+    engine.fit(body(*chatting(0)), budget=2_400, user="ada", blocks=[order])
+    rival = Block("rival", lines("rival", 400), priority=1_000, min_tokens=5_000)
+    fitted = engine.fit(body(*chatting(1)), budget=2_400, user="ada", blocks=[order, rival])
+    assert by_name(fitted)["order"].status == "unchanged"
+    assert fitted.parse('{"refund": true}') == {"refund": True}
+
+
+@pytest.mark.parametrize("required", [True, False])
+def test_an_oversized_item_is_reduced_to_its_cap(required):
+    block = Block("hits", [Item(lines("best", 120)), Item("second")], max_tokens=300, required=required)
+    fitted = Engine().fit(body(*HELLO), budget=1_000, blocks=[block])
+    assert "best note 1 " in seen(fitted)
+    assert (fitted.report.blocks[0].tokens <= 300, fitted.report.blocks[0].reason) == (
+        True,
+        "over its cap of 300 tokens",
+    )
+
+
+def test_a_misspelt_field_is_a_failure_and_not_an_empty_record():
+    with pytest.raises(BlockError, match="none of the fields pln"):
+        Engine().fit(
+            body(*HELLO), budget=900, blocks=[Block("account", {"plan": "pro"}, fields=["pln"], required=True)]
+        )
+
+
+def test_blocks_for_one_call_leave_a_mark_on_what_will_recur():
+    request = wire.build("anthropic", wire.Conversation((wire.User("Hi"), wire.Step("Hello."), wire.User("Well?"))))
+    sent = Engine().fit(request, budget=2_000, blocks=[Block("stock", "12 left")]).request["messages"]
+    assert sent[1]["content"][-1]["cache_control"]

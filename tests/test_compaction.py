@@ -4,7 +4,7 @@ import json
 from itertools import pairwise
 
 import pytest
-from chat import body, extends, lines, note, replay, reply, seen, step, system, user, work
+from chat import body, calling, extends, lines, note, replay, reply, result, seen, step, system, user, work
 
 from muntin import Engine, Policy, ToolPolicy
 
@@ -179,3 +179,19 @@ def test_a_larger_budget_brings_everything_back():
     assert engine.fit(request, budget=2_000).report.omitted
     assert engine.fit(request, budget=50_000).request == request
     assert "area0 note 20" not in seen(engine.fit(request, budget=2_000))
+
+
+def test_a_screenshot_is_not_taken_for_the_task():
+    task, url = lines("field", 30), "https://example.com/screen.png"
+    screenshot = user([{"type": "image_url", "image_url": {"url": url, "detail": "low"}}])
+    history = [m for n in range(30) for m in (*work(1, size=5, start=n), screenshot)]
+    sent = Engine().fit(body(user("Hello."), reply("Hi."), user(task), *history), budget=3_000).request["messages"]
+    assert user(task) in sent
+    assert sent[-3:] == history[-3:]
+
+
+def test_a_tools_policy_holds_for_any_number_of_parallel_calls():
+    calls = [(f"c{n}", "read", {"n": n}) for n in range(600)]
+    history = [user("Go."), calling(*calls), *(result(id, lines(id, 12)) for id, _, _ in calls)]
+    policy = Policy(result_cap=100, tools={"read": ToolPolicy(reduce="never")})
+    assert not Engine().fit(body(*history), budget=10**6, policy=policy).report.omitted

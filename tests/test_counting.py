@@ -103,3 +103,25 @@ def test_a_cap_on_the_history_compacts_within_a_large_budget():
     report = Engine().fit(body(user("Go."), *work(30)), budget=100_000, policy=policy).report
     assert "the history's cap of 2,000" in report.compaction
     assert report.tokens <= 2_000
+
+
+def test_a_request_with_attachments_does_not_calibrate():
+    engine, text = Engine(), body(user(lines("text", 50)), model="homemade")
+    before = engine.fit(text, budget=9_000).report.tokens
+    picture = body(user([{"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}]), model="homemade")
+    fitted = engine.fit(picture, budget=9_000)
+    fitted.record_usage({"prompt_tokens": fitted.report.tokens // 2})
+    assert engine.fit(text, budget=9_000).report.tokens == before
+
+
+def test_a_deferred_tool_counts_once_it_is_found():
+    tools = [
+        {"name": f"t{n}", "description": lines("use", 20), "input_schema": {}, "defer_loading": True} for n in range(99)
+    ]
+    used = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "t7", "input": {}}]}
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "ok"}]}
+    requests = (
+        body(user("Hi"), *more, model="claude-opus-5-5", max_tokens=9, tools=tools) for more in ([], [used, result])
+    )
+    unused, found = (Engine().fit(request, budget=2_000).report.layers["tools"].tokens for request in requests)
+    assert 400 < found - unused < 700

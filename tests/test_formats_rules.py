@@ -65,11 +65,14 @@ def test_marks_make_room_for_the_callers():
     assert marked("anthropic", {**loop("anthropic"), "cache_control": HOUR}) == []
 
 
-def test_a_caller_who_marks_messages_is_left_alone():
+def test_a_callers_marks_in_the_messages_gain_only_one_for_what_they_leave_out():
     claude, converse = loop("anthropic"), loop("bedrock")
     claude["messages"][2]["content"][0]["content"] = [{"type": "text", "text": "one", "cache_control": HOUR}]
     converse["messages"][2]["content"].append({"cachePoint": {"type": "default"}})
-    assert marked("anthropic", claude) == marked("bedrock", converse) == [2]
+    assert marked("anthropic", claude) == marked("bedrock", converse) == [2, 4]
+    recent = loop("anthropic")
+    recent["messages"][3]["content"][-1]["cache_control"] = MINUTES
+    assert marked("anthropic", recent) == [3]
 
 
 @pytest.mark.parametrize(

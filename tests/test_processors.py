@@ -258,12 +258,12 @@ def test_blocks_are_rewritten_or_dropped_and_details_follow_their_items():
     blocks = [Block("same", "Kept."), Block("new", SECRET), Block("gone", "private"), Block("list", items)]
     loading, processing = Loading(blocks, Turn()), Processing([consent, redact], Turn(), len)
     found = processing.run(FORMATS["openai-chat"], CHAT, loading.offers()).offers
-    assert [(offer.name, offer.state, offer.text, offer.rewritten) for offer in found] == [
-        ("same", "live", "Kept.", False),
-        ("new", "live", "###", True),
-        ("gone", "dropped", "", False),
-        ("list", "live", "", True),
-        ("same-added", "live", "Added.", False),
+    assert [(offer.name, offer.state, offer.text) for offer in found] == [
+        ("same", "live", "Kept."),
+        ("new", "live", "###"),
+        ("gone", "dropped", ""),
+        ("list", "live", ""),
+        ("same-added", "live", "Added."),
     ]
     assert [[level.text for level in levels] for levels in found[3].items] == [["one", None], ["two", None]]
     assert processing.details(loading.details, [("list", 0, 1), ("list", 1, 1)]) == {("list", 0, 1): "one ###"}

@@ -136,3 +136,12 @@ def test_a_step_that_names_something_evicted_gets_its_lines():
     fitted = engine.fit(body(*history, *probe), budget=4_000)
     assert f"def helper_{number}_of(x):\n    return x + {number}" in note(fitted, "muntin-recall")
     assert '#2 read(path="lib.py")' in note(fitted, "muntin-recall")
+
+
+def test_one_branch_never_recalls_anothers_text():
+    engine = Engine()
+    engine.fit(body(user("Summarise.")), budget=1_000)
+    for code, other in (("ALPHA111", "BETA222"), ("BETA222", "ALPHA111")):
+        request = body(user("Summarise."), *step("a", "fetch", {}, REPORT.replace("7741", code)))
+        found = engine.fit(request, budget=1_000, dry_run=True).search("vault code")
+        assert (code in found, other in found) == (True, False)

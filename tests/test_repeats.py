@@ -59,3 +59,9 @@ def test_a_cycle_of_compacting_and_rereading_is_noticed():
     [warned] = [fitted for fitted in fits if fitted.report.warnings]
     assert "compacted away and read again: 3 reads" in warned.report.warnings[0]
     assert 'fetch(page="manual")' in note(warned, "muntin-notice")
+
+
+def test_the_same_acknowledgement_for_different_things_is_not_a_loop():
+    added = [m for name in "abc" for m in step(name, "bash", {"command": f"git add src/{name}.py"}, "")]
+    marked = [m for n in range(3) for m in step(f"m{n}", "mark_read", {"folder": "inbox", "id": n}, "ok")]
+    assert not any(fitted.report.warnings for fitted in replay(Engine(), [user("Go."), *added, *marked], 50_000))

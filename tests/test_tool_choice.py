@@ -94,3 +94,14 @@ def test_without_a_mask_the_model_is_told_and_the_prefix_holds():
 def test_allow_tools_must_name_defined_tools(allowed):
     with pytest.raises(InputError, match="allow_tools"):
         Engine().fit(body(ASK, tools=[WEATHER]), budget=2_000, allow_tools=allowed)
+
+
+def test_a_confirmation_keeps_the_tool_that_it_confirms():
+    history = [user("Bill the customer for March."), reply("Shall I?"), user("Yes, go ahead.")]
+    assert "send_invoice" in names(Engine().fit(body(*history, tools=CATALOGUE), budget=2_000))
+
+
+def test_a_tool_that_the_caller_adds_mid_turn_is_considered():
+    engine = Engine()
+    engine.fit(body(ASK, tools=FILLER), budget=2_000)
+    assert "get_forecast" in names(engine.fit(body(ASK, *work(1, size=1), tools=CATALOGUE), budget=2_000))

@@ -2,6 +2,7 @@
 
 import copy
 
+import openai
 import pytest
 import wire
 from chat import body, calling, lines, reply, result, seen, step, system, user, work
@@ -211,3 +212,65 @@ def test_a_budget_error_says_what_would_be_enough():
         Engine().fit(request, budget=300)
     enough = sum(refused.value.needs.values())
     assert Engine().fit(request, budget=enough).report.tokens <= enough
+
+
+def test_a_call_keeps_the_reasoning_item_that_came_before_it():
+    def call(id):
+        made = {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": "look", "arguments": "{}"}
+        return [made, {"type": "function_call_output", "call_id": id, "output": lines(id, 20)}]
+
+    items = [user("Go.")]
+    for n in range(6):
+        items += [{"type": "reasoning", "id": f"rs{n}", "summary": []}, *call(f"a{n}"), *call(f"b{n}")]
+    fitted = Engine().fit({"model": "gpt-5", "input": items}, budget=1_500)
+    assert fitted.report.compaction
+    assert [item["id"] for item in fitted.request["input"] if "id" in item] == ["rs5", "fc_a5", "fc_b5"]
+
+
+def test_a_providers_own_call_stays_with_its_result():
+    start = {"type": "server_tool_use", "id": "srv", "name": "code_execution", "input": {}}
+    end = {"type": "code_execution_tool_result", "tool_use_id": "srv", "content": {"stdout": "done"}}
+    opening = {"role": "assistant", "content": [start, *use("first")["content"]]}
+    closing = {"role": "assistant", "content": [end, *use("last")["content"]]}
+    history = [user("Go."), opening, answer("first", "ok"), *rounds(10), closing, answer("last", "ok")]
+    fitted = Engine().fit(claude(*history), budget=2_000)
+    assert fitted.report.compaction
+    assert {"server_tool_use", "code_execution_tool_result"} <= set(block_types(fitted.request))
+
+
+def test_a_long_running_call_keeps_only_its_latest_update():
+    updates = [m for n in range(80) for m in (reply("Waiting."), answer("job", lines(f"at{n}", 6), status="running"))]
+    fitted = Engine().fit(
+        claude(user("Go."), use("job"), answer("job", "begun", status="running"), *updates), budget=3_000
+    )
+    assert not fitted.report.repairs
+    assert use("job")["content"] in [message["content"] for message in fitted.request["messages"]]
+    assert lines("at79", 6) in seen(fitted)
+
+
+def test_a_system_message_on_every_turn_does_not_exhaust_the_budget():
+    history = [
+        m for n in range(300) for m in (user(f"Turn {n}."), system(f"The time is now minute {n}."), reply("Ok."))
+    ]
+    fitted = Engine().fit(body(system(), *history, user("Last.")), budget=2_000)
+    assert system("The time is now minute 299.") in fitted.request["messages"]
+    assert fitted.request["messages"][0] == system()
+
+
+def test_thinking_is_stripped_if_it_may_answer_either_of_two_requests():
+    engine, tools = Engine(), tuple(wire.Tool(name) for name in "abc")
+    script = wire.Conversation((wire.User("Go."), wire.Step("Done.", thinking="Hm."), wire.User("More.")), tools=tools)
+    for request in (run := wire.Run("anthropic", script)):
+        run.sent = engine.fit(request, budget=9_000).request
+        assert wire.fault("anthropic", run.sent) is None
+        engine.fit(request, budget=9_000, allow_tools=["a", "b"])
+
+
+def test_what_the_sdks_accept_is_accepted():
+    biased = body(user("Hi"), logit_bias={50256: -100})
+    assert fit({**biased, "tools": openai.omit, "seed": openai.NOT_GIVEN}).request == biased
+    output = {"type": "function_call_output", "call_id": "c1", "output": "42"}
+    referring = {"model": "gpt-5", "input": [{"type": "item_reference", "id": "fc_1"}, output]}
+    prompted = {"model": "gpt-5", "prompt": {"id": "pmpt_1"}}
+    for request in (referring, prompted):
+        assert fit(request, format="openai-responses").request == request

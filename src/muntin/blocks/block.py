@@ -116,6 +116,9 @@ class Block(Options):
 
     def __init__(self, name: str, load: object, **options: Unpack[BlockOptions]) -> None:
         given: dict[str, Any] = {"name": name, "load": load, **options}
+        given |= {
+            option: empty for option, empty in (("output", {}), ("fields", ())) if given.get(option, empty) is None
+        }
         try:
             super().__init__(**given)
         except InputError as error:

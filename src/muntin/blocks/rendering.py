@@ -29,9 +29,13 @@ def render(value: object, fields: Sequence[str] = ()) -> str:
         except ValueError:
             raise InputError("fields needs a record or a list of records, but the text is not JSON") from None
     data = as_data(value, [tuple(field.split(".")) for field in fields])
-    if data is None or data == {} or (isinstance(data, list) and all(entry == {} for entry in data)):
-        return ""
-    return data if isinstance(data, str) else dumps(data)
+    if fields and _is_empty(data) and not _is_empty(value if isinstance(value, Mapping | list) else data):
+        raise InputError(f"it has none of the fields {', '.join(fields)}")
+    return "" if _is_empty(data) else data if isinstance(data, str) else dumps(data)
+
+
+def _is_empty(data: object) -> bool:
+    return data is None or data == {} or (isinstance(data, list) and all(entry == {} for entry in data))
 
 
 def check_size(texts: Iterable[str]) -> None:

@@ -27,9 +27,11 @@ def plain(value: object, place: str, depth: int = 0) -> Json:
     if depth > MAX_NESTING:
         raise InputError(f"{place} is nested more than {MAX_NESTING} levels deep")
     if isinstance(value, Mapping):
+        if all(type(key) is int for key in value):  # Such as `logit_bias`.
+            return {key: plain(item, place, depth + 1) for key, item in value.items()}
         if not all(isinstance(key, str) for key in value):
             raise InputError(f"{place} holds an object whose keys are not all strings")
-        return {intern(str(key)): plain(item, place, depth + 1) for key, item in value.items()}
+        return {intern(str(key)): plain(item, place, depth + 1) for key, item in value.items() if is_given(item)}
     if isinstance(value, list | tuple):
         return [plain(item, place, depth + 1) for item in value]
     if isinstance(value, Enum):
@@ -46,6 +48,11 @@ def plain(value: object, place: str, depth: int = 0) -> Json:
             raise InputError(f"{place} holds a {type(value).__name__} that is not JSON data: {error}") from error
         return plain(fields, place, depth)
     raise InputError(f"{place} holds a {type(value).__name__}, which is not JSON data")
+
+
+def is_given(value: object) -> bool:
+    """False for the markers with which the OpenAI and Anthropic SDKs leave a field out."""
+    return type(value).__name__ not in ("Omit", "NotGiven")
 
 
 def clone(value: Json) -> Json:

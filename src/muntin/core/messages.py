@@ -47,6 +47,9 @@ class Opaque:
     text: str
     sticky: bool = False
     wire: Json = field(default=None, repr=False)
+    opens: str = ""  # The id of a call that the provider runs itself,
+    closes: str = ""  # or of the one that this is the result of.
+    refers: bool = False  # It stands for an item on the provider's server, which may be a call.
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +91,11 @@ class Message:
         return "\n".join(part.text for part in self.parts if isinstance(part, Text))
 
     @property
+    def has_media(self) -> bool:
+        attached = (part for result in self.results for part in result.attachments)
+        return any(isinstance(part, Media) for part in (*self.parts, *attached))
+
+    @property
     def calls(self) -> list[ToolCall]:
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
@@ -104,6 +112,7 @@ class Tool:
     description: str
     parameters: Json
     selectable: bool = True
+    deferred: bool = False  # The model is shown it only once a search has found it.
     wire: Json = field(default=None, repr=False)
 
 
@@ -129,6 +138,7 @@ class Rules:
     leading_user: bool = False  # The first message is the user's.
     no_blank_text: bool = False  # Blank text is refused.
     split_replies: bool = False  # One reply spans several consecutive assistant messages.
+    reasoning_leads: bool = False  # A call is refused without the reasoning item that came before it in its turn.
     system_before_reply: bool = False  # A system message follows a user turn, and is last or precedes a reply.
 
 

@@ -32,8 +32,6 @@ class Offer:
     min_tokens: int = 0
     max_tokens: int | None = None
     stable: bool = False
-    rewritten: bool = False  # By a processor.
-    source: str = ""  # A hash of what was loaded, before processors saw it.
     output: Mapping[str, Json] = field(default_factory=dict)  # The strict JSON schema of each field that it adds.
     seconds: float = 0.0
 

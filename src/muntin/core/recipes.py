@@ -30,10 +30,10 @@ class Shown(NamedTuple):
     """The block that a message shows."""
 
     name: str
-    version: str  # Empty if the message withdraws it.
-    ref: str = ""  # Empty if it is whole.
-    original_tokens: int = 0
-    source: str = ""  # A hash of what was loaded, where processors saw it first.
+    sent_at: int  # The length of the history when it was added.
+    version: str = ""  # Of what was loaded. Empty if the message withdraws the block.
+    text_hash: str = ""  # Of what it shows of that.
+    ref: str = ""  # Empty if it shows all.
 
 
 class Recipe(NamedTuple):

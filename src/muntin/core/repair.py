@@ -1,6 +1,8 @@
 """Mends a history that a provider would refuse, and says what was wrong with it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import takewhile
 
 from muntin.core.messages import Message, Opaque, Rules, Text, ToolCall, ToolResult
 from muntin.core.quoting import quote
@@ -15,20 +17,23 @@ def mend(history: Sequence[Message], rules: Rules, *, start: int = 0, remote: bo
     if start == 0 and history and needs_opening(history[0], rules, remote=remote):
         yield Recipe.own("opening", _OPENING)._replace(repairs=("the history opened with the assistant",))
     waiting: list[ToolCall] = []
+    running = _Running(history)
     index = start
     while index < len(history):
         message = history[index]
         same_reply = rules.split_replies and message.role == "assistant"
         if message.role == "tool" or (waiting and not same_reply):
             end = next((n for n in range(index, len(history)) if history[n].role != "tool"), len(history))
-            unseen_calls = remote and not any(earlier.role == "assistant" for earlier in history[:index])
-            yield from _answers(history, range(index, end), waiting, rules, unseen_calls)
+            unseen = _follows_unseen_calls(history, index, remote=remote)
+            yield from _answers(
+                history, range(index, end), waiting, rules, (lambda *_: True) if unseen else running.is_open
+            )
             waiting, index = [], end
             continue
         yield _filled(index, message, rules, last=index == len(history) - 1)
         waiting += message.calls
         index += 1
-    yield from _answers(history, range(0), waiting, rules, unseen_calls=False)
+    yield from _answers(history, range(0), waiting, rules, running.is_open)
 
 
 def needs_opening(first: Message, rules: Rules, *, remote: bool) -> bool:
@@ -58,7 +63,7 @@ def _filled(index: int, message: Message, rules: Rules, *, last: bool) -> Recipe
 
 
 def _answers(
-    history: Sequence[Message], run: range, waiting: list[ToolCall], rules: Rules, unseen_calls: bool
+    history: Sequence[Message], run: range, waiting: list[ToolCall], rules: Rules, is_open: Callable[[str, int], bool]
 ) -> Iterator[Recipe]:
     """One reply's results: all of them, ahead of any other content."""
     unanswered = list(waiting)
@@ -73,7 +78,7 @@ def _answers(
                 blank = _is_blank(part, rules)
                 (rest if message.results else answers).append(Piece(n, "blank" if blank else ""))
                 faults += ["a blank text block"] * blank
-            elif _settle(part, unanswered) or unseen_calls or _still_running(part, history, index):
+            elif _settle(part, unanswered) or is_open(part.call_id, index):
                 answers.append(Piece(n))
                 if any(piece.change != "orphaned" for piece in rest):
                     faults.append("other content ahead of a tool result")
@@ -112,12 +117,32 @@ def _settle(result: ToolResult, unanswered: list[ToolCall]) -> bool:
     return False
 
 
-def _still_running(result: ToolResult, history: Sequence[Message], index: int) -> bool:
-    """Whether the previous result for the same call left it open."""
-    if not result.call_id:
-        return False
-    earlier = (seen for n in reversed(range(index)) for seen in history[n].results if seen.call_id == result.call_id)
-    return next((seen.pending for seen in earlier), False)
+def _follows_unseen_calls(history: Sequence[Message], index: int, *, remote: bool) -> bool:
+    if remote and not any(history[n].role == "assistant" for n in range(index)):
+        return True
+    reply = takewhile(lambda message: message.role == "assistant", (history[n] for n in reversed(range(index))))
+    return any(isinstance(part, Opaque) and part.refers for message in reply for part in message.parts)
+
+
+class _Running:
+    """Calls that a result left open. The history is searched only if some result has no waiting call."""
+
+    def __init__(self, history: Sequence[Message]) -> None:
+        self._history = history
+
+    def is_open(self, call_id: str, index: int) -> bool:
+        return (call_id, index) in self._continued
+
+    @cached_property
+    def _continued(self) -> set[tuple[str, int]]:
+        continued: set[tuple[str, int]] = set()
+        pending: dict[str, bool] = {}
+        for index, message in enumerate(self._history):
+            for result in message.results:
+                if pending.get(result.call_id):
+                    continued.add((result.call_id, index))
+                pending[result.call_id] = result.pending
+        return continued
 
 
 def _in_call_order(pieces: list[Piece], message: Message, calls: list[ToolCall]) -> list[Piece]:

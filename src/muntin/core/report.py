@@ -48,7 +48,7 @@ class Stage:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """Each `original_` figure is for sending the caller's request as it was. docs/report.md explains every field."""
+    """Each `original_` figure is for sending the caller's request as it was. docs/fitting.md explains every field."""
 
     format: str
     model: str

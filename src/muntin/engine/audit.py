@@ -24,17 +24,18 @@ class Audit:
     report: Report
     system: str
     tools: tuple[str, ...]  # The names of the caller's tools that were sent.
+    schema: Json | None  # The output schema.
     messages: tuple[tuple[str, str], ...]  # The role of each message as sent, and all that the model read in it.
 
 
-def stored_form(report: Report, scale: float) -> Json:
+def stored_form(report: Report, scale: float, schema: Json | None) -> Json:
     """A report without the omissions of history: every fit repeats most of them, and they follow from its view."""
     data = {name: getattr(report, name) for name in _FIELDS}
     data["layers"] = {name: (layer.original_tokens, layer.tokens) for name, layer in report.layers.items()}
     data["omitted"] = [o for o in report.omitted[-len(report.blocks) :] if o.message is None] if report.blocks else []
     for name in ("omitted", "blocks", "stages"):
         data[name] = [{field.name: getattr(row, field.name) for field in fields(row)} for row in data[name]]
-    return {"report": data, "scale": scale}
+    return {"report": data, "scale": scale, "schema": schema}
 
 
 class Auditor:
@@ -62,6 +63,7 @@ class Auditor:
             report=report,
             system=head["system"],
             tools=tuple(name for name, _ in head["tools"] if name not in report.omitted_tools),
+            schema=stored.body["schema"],
             messages=tuple((slot.message.role, slot.text) for slot in view.slots),
         )
 

@@ -2,7 +2,6 @@
 
 from asyncio import AbstractEventLoop
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from types import MappingProxyType
 
 from muntin.blocks import Loading, Turn
@@ -33,10 +32,7 @@ class Intake:
         turn = Turn(query, owner.user or None, owner.tenant or None, MappingProxyType(dict(variables or {})))
         self.loading = Loading(blocks, turn, loop)
         self.processing = Processing(policy.processors, turn, policy.counter or counter())
-        offers = self.loading.offers()
-        if policy.processors:
-            offers = [replace(offer, source=offer.version) for offer in offers]
-        self.processed = self.processing.run(format, body, offers)
+        self.processed = self.processing.run(format, body, self.loading.offers())
         self._asked: set[Detail] = set()
         self._details: dict[Detail, str] = {}
 

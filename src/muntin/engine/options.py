@@ -38,7 +38,7 @@ def name_or_blank(value: object, what: str) -> str:
 def checked_policy(policy: object) -> Policy:
     if not isinstance(policy, Policy):
         raise InputError(f"policy must be a Policy, not {type(policy).__name__}")
-    if policy.summaries:  # Fail now, and not in the background of some long conversation.
+    if policy.summaries:  # A missing extra or a wrong type fails now. A name is checked only when it is called.
         require_extra()
         Llm(policy.summaries.model)
     return policy

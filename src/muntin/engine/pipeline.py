@@ -11,7 +11,6 @@ from muntin.core.history import Owner
 from muntin.core.messages import Usage
 from muntin.core.policy import Policy
 from muntin.core.quoting import wrap
-from muntin.core.report import Report
 from muntin.engine import options as check
 from muntin.engine.audit import stored_form
 from muntin.engine.fitted import Fitted
@@ -91,6 +90,8 @@ class Fitting:
             own_fields=Output((), (), own_schema).fields,
             load_details=intake.details,
             schema_tokens=lambda names: _added_tokens(format, head, Output(intake.loading.blocks, names, own_schema)),
+            reprocess=intake.processing.retried if policy.processors else None,
+            several_views=before.one_of_several,
             history_rewritten=history_rewritten(log, owner, transcript, before.view.length, processed),
         )
         if policy.summaries:
@@ -106,7 +107,9 @@ class Fitting:
         old_head = partial(log.content, owner, before.head)
         report = build_report(call, format.name, before, decision, intake.processing.stages, old_head)
         if self._stores(call):
-            view_id = self._record(format, transcript, call, before, decision, report)
+            view_id = self._record(
+                format, transcript, call, before, decision, stored_form(report, call.scale, output.schema)
+            )
             self.parts.transcripts.keep(replace(transcript, view_id=view_id, view=decision.view), base)
             if policy.summaries and _nears_compaction(call, decision):
                 self.parts.summariser.schedule(owner, history, before.view.length, policy.summaries)
@@ -138,11 +141,11 @@ class Fitting:
         if call.allowed_tools is not None:
             format.restrict(encoded, call.allowed_tools)
         if self.policy.cache_marks:
-            format.mark(encoded)
+            format.mark(encoded, last_reply=bool(call.offers) and not call.owned)
         return encoded
 
     def _record(
-        self, format: Format, transcript: Transcript, call: Call, before: Resumed, decision: Decision, report: Report
+        self, format: Format, transcript: Transcript, call: Call, before: Resumed, decision: Decision, report: Json
     ) -> str:
         view = new_view(self._scope, transcript, before, decision.view)
         cut = [portion for portion in decision.allotment.portions.values() if not portion.whole]
@@ -154,8 +157,8 @@ class Fitting:
             before.view.length,
             view,
             head=None if before.head == call.head.id else call.head.summary,
-            originals={portion.ref[1:]: portion.original for portion in cut},
-            report=stored_form(report, call.scale),
+            originals={portion.ref[1:]: (portion.offer.name, portion.original) for portion in cut},
+            report=report,
         )
         if self.parts.log.record(record):
             return view.id
@@ -163,12 +166,16 @@ class Fitting:
 
     def _calibrate(self, call: Call, decision: Decision, usage: Usage) -> None:
         envelope = call.head.envelope
-        if self._stores(call) and not call.sizer.exact and not envelope.remote:
+        # The bill for what we cannot read says nothing about how text is counted.
+        unread = envelope.remote or any(slot.message.has_media for slot in decision.view.slots)
+        if self._stores(call) and not call.sizer.exact and not unread:
             self.parts.calibration.record(self.owner.tenant, envelope.model, usage.input, size(call, decision.view))
 
     def _block_text(self, call: Call, id: str) -> str | None:
-        text, thread = self.parts.log.original(self.owner, id) or (None, None)
-        return text if call.history and thread == call.history[0].id else None
+        stored = self.parts.log.original(self.owner, id)
+        if stored is None or not call.history or stored.thread != call.history[0].id:
+            return None
+        return (call.reprocess([(stored.name, stored.text)])[0] or None) if call.reprocess else stored.text
 
 
 def _added_tokens(format: Format, head: Head, output: Output) -> int:

@@ -24,6 +24,7 @@ from muntin.core.offers import Detail, Level, Offer
 from muntin.core.report import Stage
 from muntin.formats import Format
 from muntin.formats.wording import Kind, Wording
+from muntin.window.call import speaks
 
 Processor: TypeAlias = Callable[..., Any]
 
@@ -61,7 +62,7 @@ def newest_query(format: Format, body: Mapping[str, object]) -> str:
     for n in reversed(range(len(history))):
         place = f"{format.field}[{offset + n}]"
         message = format.decode(plain(history[n], place), place)
-        if message.role == "user" or (message.role == "tool" and message.text.strip()):
+        if speaks(message):
             return message.text
     return ""
 
@@ -98,6 +99,13 @@ class Processing:
         # A processor that adds a text on every run has already added it.
         texts, _ = self._apply([Candidate("block", name, text) for (name, _, _), text in loaded.items()], may_add=False)
         return {detail: text for detail, text in zip(loaded, texts, strict=True) if text}
+
+    def retried(self, texts: Sequence[tuple[str, str]]) -> list[str]:
+        """What the processors make today of text, by block name, that was loaded earlier. It counts as no stage."""
+        stages = self.stages
+        outcome, _ = self._apply([Candidate("block", name, text) for name, text in texts], may_add=False)
+        self.stages = stages
+        return outcome
 
     def _apply(self, given: list[Candidate], *, may_add: bool) -> tuple[list[str], list[Candidate]]:
         """What became of each text, which is empty if it was dropped; and the candidates that were added."""
@@ -149,7 +157,7 @@ class Processing:
         new = replace(offer, text=text, items=tuple(items))
         if not (text or items):
             return replace(new, state="dropped", cause="a processor dropped it")
-        return offer if new == offer else replace(new, rewritten=True)
+        return new
 
 
 def _name_of(processor: Processor) -> str:

@@ -23,7 +23,7 @@ def recall(log: Log, owner: Owner, ref: str, query: str | None, lines: tuple[int
 def _stored(log: Log, owner: Owner, ref: Ref) -> str | None:
     if ref.kind == "b":
         block = log.original(owner, ref.id)
-        return block[0] if block else None
+        return block.text if block else None
     stored = log.entries(owner, ref.id, with_ancestors=ref.kind == "h")
     return within([(entry.number, FORMATS[entry.format].decode(entry.item, ref.id)) for entry in stored], ref)
 

@@ -1,7 +1,7 @@
 """Builds the report of one fit."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from muntin.core.data import Json
@@ -11,8 +11,10 @@ from muntin.engine.caching import forecast
 from muntin.engine.omissions import omissions
 from muntin.engine.resume import Resumed
 from muntin.window.advance import Decision
-from muntin.window.allotment import Allotment, Portion
+from muntin.window.allotment import Allotment
 from muntin.window.call import Call
+from muntin.window.placement import blocks_in_view
+from muntin.window.portions import Portion
 from muntin.window.toolset import tools_for
 from muntin.window.view import Slot, shared_prefix
 
@@ -25,7 +27,7 @@ def build_report(
 ) -> Report:
     view, head, profile = decision.view, call.head, call.sizer.profile
     shared = shared_prefix(before.view.slots, view.slots)
-    sent, given = _sent(call, decision), _given(call, decision.allotment)
+    sent, given = _sent(call, decision), _given(call, decision)
     tokens, original_tokens = call.scaled(sent.total()), call.scaled(given.total())
     cache = forecast(call, before, decision, shared, old_head)
     cached, original_cached = (n if n >= profile.min_cached_tokens else 0 for n in map(call.scaled, cache[:2]))
@@ -64,10 +66,10 @@ def _sent(call: Call, decision: Decision) -> Counter[str]:
     return Counter(sent)
 
 
-def _given(call: Call, allotment: Allotment) -> Counter[str]:
-    head = call.head
+def _given(call: Call, decision: Decision) -> Counter[str]:
+    head, allotment = call.head, decision.allotment
     given = Counter(system=head.system_tokens, tools=head.tool_tokens(head.envelope.tools))
-    given["schema"] = head.schema_tokens + allotment.output_tokens
+    given["schema"] = head.schema_tokens + decision.view.output_tokens
     given["blocks"] = sum(portion.original_tokens for portion in allotment.portions.values())
     if call.history:
         given["results"] = call.history[-1].results_total
@@ -82,40 +84,36 @@ def _repairs(slots: Sequence[Slot]) -> Iterator[str]:
 
 
 def _blocks(call: Call, decision: Decision, shared: int) -> Iterator[tuple[BlockReport, Omission | None]]:
-    copies: dict[str, list[int]] = {}
     slots, portions = decision.view.slots, decision.allotment.portions
-    for n, slot in enumerate(slots if call.offers else ()):
-        if slot.recipe.block:
-            copies.setdefault(slot.recipe.block.name, []).append(n)
+    in_view = blocks_in_view(slots) if call.offers else {}
     for offer in call.offers:
         if offer.state != "live":
             yield BlockReport(offer.name, offer.state, offer.cause, 0, 0, offer.seconds), None
             continue
-        portion, places = portions[offer.name], copies.get(offer.name, [])
-        shown = slots[places[-1]].recipe.block if places else None
-        visible = shown is not None and shown.version == portion.offer.version
-        tokens = call.scaled(slots[places[-1]].tokens) if visible else 0
-        original, ref = call.scaled(portion.original_tokens), shown.ref if shown and visible else portion.ref
-        reason = _why_not_whole(call, offer, portion, portions, decision.allotment.room or 0) if ref else ""
-        status = _status(places, shared) if visible else "left out"
-        report = BlockReport(offer.name, status, reason, original, tokens, offer.seconds)
-        yield report, Omission(ref, None, f"block {offer.name}", reason, original, tokens) if ref else None
+        portion, copy = portions[offer.name], in_view.get(offer.name)
+        original, tokens = call.scaled(portion.original_tokens), call.scaled(copy.tokens if copy else 0)
+        reason = "" if portion.whole else _why_not_whole(call, portion, decision.allotment)
+        omission = Omission(portion.ref, None, f"block {offer.name}", reason, original, tokens) if reason else None
+        status = _status(offer.name, slots, shared) if copy else "left out"
+        yield BlockReport(offer.name, status, reason, original, tokens, offer.seconds), omission
 
 
-def _status(places: Sequence[int], shared: int) -> Literal["unchanged", "updated", "sent"]:
+def _status(name: str, slots: Sequence[Slot], shared: int) -> Literal["unchanged", "updated", "sent"]:
+    places = [n for n, slot in enumerate(slots) if slot.recipe.block and slot.recipe.block.name == name]
     if places[-1] < shared:
         return "unchanged"
     return "updated" if len(places) > 1 else "sent"
 
 
-def _why_not_whole(call: Call, offer: Offer, portion: Portion, portions: Mapping[str, Portion], room: int) -> str:
-    if portion.whole:
-        return "it was cut when it was sent, and has not changed since"
-    if offer.max_tokens is not None and call.scaled(portion.tokens) > offer.max_tokens * 0.7:
+def _why_not_whole(call: Call, portion: Portion, allotment: Allotment) -> str:
+    offer = portion.offer
+    if portion.capped:
         return f"over its cap of {offer.max_tokens:,} tokens"
-    winners = sorted((p for p in portions.values() if p.tokens and p is not portion), key=lambda p: -p.tokens)
+    if portion.held and portion.tokens >= portion.original_tokens:
+        return "it was cut when it was sent, and has not changed since"
+    winners = sorted((p for p in allotment.portions.values() if p.tokens and p is not portion), key=lambda p: -p.tokens)
     claims = [f"{p.offer.name} ({_claim(p.offer)}, {call.scaled(p.tokens):,} tokens)" for p in winners[:3]]
-    shared = f"the rest of the request leaves blocks {call.scaled(room):,} tokens"
+    shared = f"the rest of the request leaves blocks {call.scaled(allotment.room or 0):,} tokens"
     return f"at priority {offer.priority:g} it lost room to {', '.join(claims)}; {shared}" if claims else shared
 
 

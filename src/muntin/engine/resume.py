@@ -16,6 +16,7 @@ class Resumed:
     id: str = ""
     head: str = ""
     view: View = field(default_factory=View)
+    one_of_several: bool = False  # Nothing says which of them the next reply answered.
 
 
 def resume(log: Log, owner: Owner, scope: str, transcript: Transcript) -> Resumed:
@@ -27,7 +28,7 @@ def resume(log: Log, owner: Owner, scope: str, transcript: Transcript) -> Resume
         key = next((key for key in keys if key.head == transcript.head.id), keys[0])
         view = _view(log, owner, key, transcript)
         if view and not _answered_since(view, transcript):
-            return Resumed(key.id, key.head, view)
+            return Resumed(key.id, key.head, view, sum(other.head == key.head for other in keys) > 1)
         end = key.length - 1
     return Resumed()
 

@@ -1,14 +1,15 @@
 """Reads a caller's history, working only on what is new since an earlier call."""
 
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
-from muntin.core.data import Json, fingerprint, plain
+from muntin.core.data import Json, fingerprint, is_given, plain
 from muntin.core.errors import InputError
-from muntin.core.history import Entry, Owner
-from muntin.core.messages import Message
+from muntin.core.history import Entry, Owner, once_per_entry
+from muntin.core.messages import Message, Opaque
 from muntin.core.policy import Policy
 from muntin.formats import Format
 from muntin.formats.base import Split
@@ -62,7 +63,7 @@ class Transcripts:
         if base and base.outer == split.outer:
             head, outer = base.head, base.outer
         else:
-            outer = {name: plain(value, name) for name, value in split.outer.items()}
+            outer = {name: plain(value, name) for name, value in split.outer.items() if is_given(value)}
             envelope = format.envelope(outer)
             head = Head(envelope, Sizer.of(envelope.model, policy))
         if base is None or base.head.sizer != head.sizer:
@@ -81,6 +82,8 @@ class Transcripts:
             messages.append(entry.message)
         if not head.envelope.tools and (stand_ins := tuple(format.stand_in_tools(messages))) != head.stand_ins:
             head = replace(head, stand_ins=stand_ins)
+        if head.deferred and (found := _referred_to(head.deferred, entries)) != head.found:
+            head = replace(head, found=found)
         view_id, view = (base.view_id, base.view) if base else ("", View())
         return Transcript(key, head, outer, entries, items, messages, view_id, view), base
 
@@ -103,6 +106,19 @@ class Transcripts:
         with self._lock:
             self._by_opening.clear()
             self._tokens = 0
+
+
+def _referred_to(names: frozenset[str], history: Sequence[Entry]) -> frozenset[str]:
+    return names.intersection(word for n in range(len(history)) for word in _provider_words(history, n))
+
+
+@once_per_entry
+def _provider_words(history: Sequence[Entry], index: int) -> set[str]:
+    """The words of a message's calls and provider blocks, among which are the names of tools that a search found."""
+    message = history[index].message
+    parts = (*message.parts, *(attached for result in message.results for attached in result.attachments))
+    blocks = " ".join(part.text for part in parts if isinstance(part, Opaque))
+    return {*re.findall(r"[\w-]+", blocks), *(call.name for call in message.calls)}
 
 
 def _weight(transcripts: Sequence[Transcript]) -> int:

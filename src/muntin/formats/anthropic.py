@@ -50,8 +50,8 @@ class Anthropic(Format):
         drop_blank_system(body)
         return body
 
-    def mark(self, body: dict[str, Json]) -> None:
-        _CacheControls(body, body).place()
+    def mark(self, body: dict[str, Json], *, last_reply: bool = False) -> None:
+        _CacheControls(body, body).place(last_reply)
 
     def own_schema(self, envelope: Envelope) -> Json | None:
         return _output(envelope.wire).get("schema")

@@ -71,8 +71,8 @@ class Format(ABC):
         """What `encode` defines when it is given these messages and no tools. They take room like any others."""
         return ()
 
-    def mark(self, body: dict[str, Json]) -> None:  # noqa: B027 - most providers cache by themselves
-        """Add cache marks to an encoded body, around the caller's own."""
+    def mark(self, body: dict[str, Json], *, last_reply: bool = False) -> None:  # noqa: B027 - most providers cache by themselves
+        """Add cache marks to an encoded body, around the caller's own. `last_reply`: what follows it will not recur."""
 
     def restrict(self, body: dict[str, Json], names: Sequence[str]) -> None:
         """Narrow an encoded body's tool choice to `names` as far as the provider can, leaving definitions alone."""

@@ -59,12 +59,12 @@ class Bedrock(Format):
         # A history with calls is refused unless some tool is defined.
         return (_NO_TOOL,) if any(message.calls for message in messages) else ()
 
-    def mark(self, body: dict[str, Json]) -> None:
+    def mark(self, body: dict[str, Json], *, last_reply: bool = False) -> None:
         model = body.get("modelId") or ""
         if _CACHING_CLAUDE.search(model):
-            _CachePoints(body, body.get("toolConfig") or {}).place()
+            _CachePoints(body, body.get("toolConfig") or {}).place(last_reply)
         elif _CACHING_NOVA.search(model):
-            _NovaCachePoints(body, body.get("toolConfig") or {}).place()
+            _NovaCachePoints(body, body.get("toolConfig") or {}).place(last_reply)
 
     def own_schema(self, envelope: Envelope) -> Json | None:
         if not (output := _output(envelope.wire)):

@@ -67,7 +67,11 @@ def is_encoded(value: Json) -> bool:
 
 
 def opaque(block: Json, *, sticky: bool = False) -> Opaque:
-    return Opaque(dumps(_legible(normalise(block))), sticky, block)
+    kind = str(block.get("type", "")) if isinstance(block, dict) else ""
+    opens = block.get("id") if kind in ("server_tool_use", "mcp_tool_use") else ""
+    closes = block.get("tool_use_id") if kind.endswith("_tool_result") else ""
+    refers = kind == "item_reference"
+    return Opaque(dumps(_legible(normalise(block))), sticky, block, str(opens or ""), str(closes or ""), refers)
 
 
 def legible_text(value: Json) -> str:

@@ -25,21 +25,27 @@ class Marks(ABC):
     def add(self, holder: Json, key: str) -> bool:
         """Mark the last block of `holder[key]` that can take a mark, and say whether there was one."""
 
-    def place(self) -> None:
+    def place(self, last_reply: bool) -> None:
         """Add marks around the caller's. Ours last five minutes, so they may not precede one that lasts longer."""
         messages, automatic = self.body["messages"], self.body.get("cache_control")
-        if _is_long(automatic) or any(self.found(message.get("content")) for message in messages):
-            return
         in_tools, in_system = self.found(self.tool_holder.get("tools")), self.found(self.body.get("system"))
-        room = MAX_MARKS - len(in_tools) - len(in_system) - bool(automatic)
+        theirs = [n for n, message in enumerate(messages) for _ in self.found(message.get("content"))]
+        reply = next((n for n in reversed(range(len(messages))) if messages[n]["role"] == "assistant"), 0)
+        if _is_long(automatic) or (theirs and theirs[-1] >= reply):
+            return
+        room = MAX_MARKS - len(in_tools) - len(in_system) - len(theirs) - bool(automatic)
         if self.body.keys() == {"messages"}:  # A bare list, whose system prompt and tools may each have a mark.
             room -= 2
         last = len(messages) - 1
         if room > 0 and not automatic:
-            room -= any(self.add(message, "content") for message in reversed(messages))
+            room -= any(
+                self.add(message, "content") for message in reversed(messages[theirs[-1] + 1 if theirs else 0 :])
+            )
+        if theirs:  # Their scheme stands. It only lacked a mark for the newest messages.
+            return
         if room > 0 and not in_system:
             room -= self.add(self.body, "system") or (not in_tools and self.add(self.tool_holder, "tools"))
-        for position in (_end_of_previous_request(messages), 0):
+        for position in (reply if last_reply else _end_of_previous_request(messages), 0):
             if room > 0 and position < last and not self.found(messages[position].get("content")):
                 room -= self.add(messages[position], "content")
 

@@ -33,12 +33,12 @@ _INSTRUCTIONS = ("additional_tools", "compaction_trigger")
 class OpenAIResponses(Format):
     name = "openai-responses"
     field = "input"
-    rules = Rules(split_replies=True)
+    rules = Rules(split_replies=True, reasoning_leads=True)
 
     def split(self, body: Mapping[str, object]) -> Split:
         if isinstance(text := body.get("input"), str):
             return Split({**body, "input": ""}, [{"role": "user", "content": text}], 0)
-        return super().split(body)
+        return super().split({**body, "input": []} if text is None and "prompt" in body else body)
 
     def decode(self, item: Json, place: str) -> Message:
         if _is_message(expect(item, dict, place)):
@@ -61,6 +61,8 @@ class OpenAIResponses(Format):
         match envelope.wire["input"], body["input"]:
             case "", [{"role": "user", "content": str(text)}]:
                 body["input"] = text
+            case [], [] if "prompt" in body:  # A stored prompt needs no input.
+                del body["input"]
         return body
 
     def own_schema(self, envelope: Envelope) -> Json | None:

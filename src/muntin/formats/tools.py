@@ -65,7 +65,8 @@ def decode_tool(definition: Json, place: str) -> Tool:
         schema = expect(schema, dict, at(place, "inputSchema")).get("json", {})
     shown = [optional(spec, "description", str, place), *(dumps(spec[key]) for key in _ALSO_SHOWN if spec.get(key))]
     name = required(spec, "name", str, place)
-    return Tool(name, "\n".join(shown), schema, selectable=not spec.get("defer_loading"), wire=definition)
+    deferred = bool(spec.get("defer_loading"))
+    return Tool(name, "\n".join(shown), schema, selectable=not deferred, deferred=deferred, wire=definition)
 
 
 def provider_tool(name: str, definition: Json) -> Tool:

@@ -39,7 +39,7 @@ class Record(NamedTuple):
     known: int  # How many of its entries are stored already.
     view: NewView
     head: Json | None  # None if it is stored already.
-    originals: Mapping[str, str]
+    originals: Mapping[str, tuple[str, str]]  # A block's name and text, by id.
     report: Json
 
 
@@ -50,6 +50,12 @@ class StoredReport(NamedTuple):
     source: str
     head: str
     body: Json
+
+
+class StoredBlock(NamedTuple):
+    thread: str
+    name: str
+    text: str
 
 
 class StoredEntry(NamedTuple):
@@ -104,10 +110,9 @@ class Log:
         )
         return bool(rows) and (entry.id,) not in rows
 
-    def original(self, owner: Owner, id: str) -> tuple[str, str] | None:
-        """A block's text, and the thread that it belongs to."""
+    def original(self, owner: Owner, id: str) -> StoredBlock | None:
         rows = self._database.rows(f"SELECT body, thread FROM originals WHERE {_OWNED} AND id = ?", (*owner, id))
-        return (_thaw(rows[0][0]), rows[0][1]) if rows else None
+        return StoredBlock(rows[0][1], *_thaw(rows[0][0])) if rows else None
 
     def reports(self, owner: Owner, conversation: str | None, before: int, limit: int) -> list[StoredReport]:
         """Newest first."""
@@ -125,7 +130,7 @@ class Log:
         thread, now = history[0].id, time.time_ns() // 1000
         contents = [(*owner, entry.content_hash, _freeze(entry.message.wire)) for entry in history[known:]]
         contents += [] if record.head is None else [(*owner, view.head, _freeze(record.head))]
-        originals = [(*owner, id, thread, _freeze(text)) for id, text in record.originals.items()]
+        originals = [(*owner, id, thread, _freeze(block)) for id, block in record.originals.items()]
         entries = [
             (
                 *owner,

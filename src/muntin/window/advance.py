@@ -13,7 +13,15 @@ from muntin.window.call import Call
 from muntin.window.compaction import compact
 from muntin.window.essentials import Essentials, essentials
 from muntin.window.loops import find_loop
-from muntin.window.placement import add_last, end_of_user_turn, must_purge, place_blocks, shortfall_notice
+from muntin.window.placement import (
+    add_last,
+    blocks_in_view,
+    end_of_user_turn,
+    place_blocks,
+    shortfall_notice,
+    superseded,
+    withheld,
+)
 from muntin.window.recollection import recollect
 from muntin.window.results import point_at_repeats, tidy
 from muntin.window.toolset import choose_tools, first_tools, revise_tools, tools_for
@@ -22,6 +30,7 @@ from muntin.window.view import Slot, View, total
 _WELL_WITHIN = 0.5  # Up to this share of the budget, results are left as they are.
 _WORTH_FREEING = 0.2  # Below the budget, a compaction must free this share of the request.
 _MUCH_LARGER = 1.5
+_UNOWNED = "blocks with no user or conversation hold for one call, which costs all thinking; name one to keep it"
 
 
 class Decision(NamedTuple):
@@ -39,6 +48,8 @@ def advance(call: Call, before: View) -> Decision:
     view = decision.view
     if thinking.invalidated(call, before, view.slots, view.tools):
         view = replace(view, slots=tuple(thinking.strip(call, slot) for slot in view.slots))
+        if call.offers and not call.owned:
+            decision = decision._replace(warnings=(*decision.warnings, _UNOWNED))
     return decision._replace(view=view)
 
 
@@ -56,7 +67,7 @@ def _why_start_over(call: Call, before: View) -> str | None:
         everything = call.head.tokens(tools_for(call, None)) + call.history[-1].total
         if (everything <= call.room and not call.offers) or call.budget >= before.budget * _MUCH_LARGER:
             return f"the budget grew from {before.budget:,} to {call.budget:,}"
-    return must_purge(call, before)
+    return None
 
 
 def _make_room(call: Call, before: View) -> Decision:
@@ -64,59 +75,92 @@ def _make_room(call: Call, before: View) -> Decision:
     tools = revise_tools(call, before) if before.length else first_tools(call)
     room = block_room(call, tools, first=True) if before.block_room is None and call.offers else before.block_room
     view = replace(before, tools=tools, block_room=room)
-    sent, allotment = _still_sent(call, before), allot(call, room)
+    sent, allotment, fresh = _still_sent(call, before, room)
 
     def extended(view: View, arrived: Sequence[Slot]) -> Decision:
-        return Decision(_finished(call, view, [*sent, *arrived], allotment, fresh=not before.length), allotment)
+        return Decision(_finished(call, view, [*sent, *arrived], allotment, fresh=fresh), allotment)
 
     arrived = [call.slot(recipe) for recipe in call.mended(before.length)]
-    # A first request that fits is sent as it is.
     squeeze = before.budget > 0
-    if not squeeze:
+    if not squeeze:  # A first request that fits is sent as it is.
         untouched = extended(view, arrived).view
         squeeze = bool(_excess(call, untouched) or (sent and size(call, untouched) > call.room * _WELL_WITHIN))
     arrived = [tidy(call, slot, squeeze=squeeze) for slot in arrived]
     arrived = point_at_repeats(call, sent, arrived) if squeeze else arrived
     plain = extended(view, arrived)
-    settled = before.length == len(call.history) and before.budget == call.budget  # A retry gets the same answer.
-    if not (cause := _excess(call, plain.view)) or (settled and size(call, plain.view) <= call.room):
+    purge = withheld(call, plain.view.slots)
+    cause = purge or _excess(call, plain.view)
+    may_wait = not purge and size(call, plain.view) <= call.room
+    retried = before.length == len(call.history) and before.budget == call.budget
+    if not cause or (retried and may_wait):
         return plain
 
     # Results that are too large to be sent whole, and on a first call too many tools, need no compaction.
     view = replace(view, budget=call.budget, tools=tools if before.length else choose_tools(call))
-    compacted_tools = choose_tools(call, set(tools or ()) - set(before.tools or tools or ()))
-    core, smaller = _essentials_and_blocks(call, replace(view, tools=compacted_tools))
-    capped = extended(view, _with_capped_results(arrived, core))
-    if not _excess(call, capped.view):
+    new_tools = choose_tools(call, tools, wanted=set(tools or ()) - set(before.tools or tools or ()))
+    core, reallotted = _essentials_and_blocks(call, new_tools)
+    arrived = _with_capped_results(arrived, core)
+    capped = extended(view, arrived)
+    if not purge and not _excess(call, capped.view):
         return capped
 
+    # Where older copies of blocks have filled the window, they alone leave.
+    view = replace(view, block_room=reallotted.room)
+    history = [slot for slot in (*sent, *arrived) if not slot.recipe.block]
+    if superseded(capped.view.slots):
+        swept = _finished(call, view, history, reallotted, fresh=True)
+        if not _excess(call, swept) and (
+            size(call, capped.view) <= _limit(call) or _has_room_to_grow(call, swept, history)
+        ):
+            return Decision(swept, reallotted, cause)
+
     needed = size(call, plain.view)
-    optional = needed <= call.room
-    if optional and needed - core.tokens < needed * _WORTH_FREEING:
+    if may_wait and needed - core.tokens < needed * _WORTH_FREEING:
         return plain
-    view = replace(view, tools=compacted_tools, block_room=smaller.room, memo={})
-    view = _finished(call, view, compact(call, core), smaller, fresh=True)
-    if optional and needed - size(call, view) < total(plain.view.slots) * _WORTH_FREEING:
+    view = _finished(call, replace(view, tools=new_tools, memo={}), compact(call, core), reallotted, fresh=True)
+    if may_wait and needed - size(call, view) < total(plain.view.slots) * _WORTH_FREEING:
         return plain
     if (tokens := size(call, view)) > call.room:  # A caller's counter can make even the markers too large.
         raise BudgetError(call.budget, {"the request at its smallest": call.scaled(tokens)})
-    return Decision(view, smaller, cause)
+    return Decision(view, reallotted, cause)
 
 
-def _still_sent(call: Call, before: View) -> list[Slot]:
-    """The previous slots, less those that held for their call alone."""
-    slots = list(before.slots)
-    if not call.owned and before.block_room is not None:
-        slots = [slot for slot in slots if not slot.recipe.block]
+def _still_sent(call: Call, before: View, room: int | None) -> tuple[list[Slot], Allotment, bool]:
+    """The previous slots, less those that held for their call alone; and whether blocks may go ahead of them."""
+    slots, retried = list(before.slots), before.length == len(call.history)
     last = end_of_user_turn(slots) - 1
-    if before.length == len(call.history) and last >= 0 and slots[last].recipe.note == "closing":
-        del slots[last]  # This is a retry, which may allow other tools.
-    return slots
+    if retried and last >= 0 and slots[last].recipe.note == "closing":
+        del slots[last]  # This time other tools may be allowed.
+    if room is None:
+        return slots, Allotment(), False
+    # Another system prompt may be another agent's, which has no business with this one's blocks.
+    if not call.owned or before.binding != call.head.binding:
+        return [slot for slot in slots if not slot.recipe.block], allot(call, room, {}), True
+    allotment = allot(call, room, blocks_in_view(slots))
+    if retried or call.several_views:
+        # The last blocks may belong to a call that only began alike. Unless they are this one's too, they go.
+        last_sent = [s for s in slots if s.recipe.block and s.recipe.block.sent_at == before.length]
+        held = [portion.earlier for portion in allotment.portions.values() if portion.held]
+        if any(slot.recipe.note == "block" and slot not in held for slot in last_sent):
+            slots = [slot for slot in slots if slot not in last_sent]
+            unanswered = all(slot.message.role != "assistant" for slot in slots)
+            return slots, allot(call, room, blocks_in_view(slots)), unanswered
+    return slots, allotment, False
+
+
+def _has_room_to_grow(call: Call, view: View, history: Sequence[Slot]) -> bool:
+    """Whether the history is within its floor, or takes at most half of what the rest leaves it."""
+    tokens = total(history)
+    return tokens <= max(call.limit("history", "floor") or 0, (_limit(call) - size(call, view) + tokens) // 2)
+
+
+def _limit(call: Call) -> int:
+    return int(call.room * call.policy.trigger)
 
 
 def _finished(call: Call, view: View, slots: list[Slot], allotment: Allotment, *, fresh: bool) -> View:
     """A view of these slots, with this call's blocks and closing instruction."""
-    slots = place_blocks(call, slots, allotment, fresh=fresh or not call.owned)
+    slots = place_blocks(call, slots, allotment, fresh=fresh)
     if call.closing:
         slots.insert(end_of_user_turn(slots), call.slot(Recipe.own("closing", call.closing)))
     return replace(
@@ -126,16 +170,18 @@ def _finished(call: Call, view: View, slots: list[Slot], allotment: Allotment, *
         binding=call.head.binding,
         tool_choice=call.head.envelope.tool_choice,
         output=allotment.output_id,
-        output_tokens=allotment.output_tokens,
+        output_tokens=allotment.output_tokens(call),
     )
 
 
 def _excess(call: Call, view: View) -> str | None:
     """The limit that a view is over, in words."""
     tokens, cap = size(call, view), call.limit("history", "cap")
-    limits = [("the budget", tokens, call.room), ("the trigger", tokens, int(call.room * call.policy.trigger))]
+    limits = [("the budget", tokens, call.room), ("the trigger", tokens, _limit(call))]
     if cap is not None:
         limits.append(("the history's cap", total(slot for slot in view.slots if not slot.recipe.block), cap))
+    if (cap := call.limit("blocks", "cap")) is not None and superseded(view.slots):
+        limits.append(("the blocks' cap", total(slot for slot in view.slots if slot.layer == "blocks"), cap))
     for name, used, limit in limits:
         if used > limit:
             allowed = call.budget if limit == call.room else call.scaled(limit)
@@ -143,15 +189,15 @@ def _excess(call: Call, view: View) -> str | None:
     return None
 
 
-def _essentials_and_blocks(call: Call, view: View) -> tuple[Essentials, Allotment]:
+def _essentials_and_blocks(call: Call, tools: tuple[str, ...] | None) -> tuple[Essentials, Allotment]:
     """What a compaction starts from. Optional blocks yield to whatever must be sent."""
-    room = block_room(call, view.tools, first=False) if call.offers else None
+    room = block_room(call, tools, first=False) if call.offers else None
     closing = call.slot(Recipe.own("closing", call.closing)).tokens if call.closing else 0
     while True:
-        allotment = allot(call, room)
+        allotment = allot(call, room, {})
         try:
             needs = allotment.needs(call) | {"tool restriction": closing}
-            return essentials(call, tools_for(call, view.tools), needs), allotment
+            return essentials(call, tools_for(call, tools), needs), allotment
         except BudgetError as error:
             if not room:
                 raise
@@ -172,9 +218,9 @@ def _annotated(call: Call, decision: Decision, start: int) -> Decision:
     """With what there is room to tell the model: notices, and the evicted text that the new messages concern."""
     view = decision.view
     slots, free = list(view.slots), call.room - size(call, view)
-    if (shortfall := shortfall_notice(call, slots, decision.allotment)) and shortfall.tokens <= free:
-        add_last(slots, [shortfall])
-        free -= shortfall.tokens
+    if (shortfall := shortfall_notice(call, slots, decision.allotment)) and total(shortfall) <= free:
+        add_last(slots, shortfall)
+        free -= total(shortfall)
     loop = find_loop(call, view, start)
     if loop and call.policy.loop_notices and (notice := call.slot(Recipe.own("notice", loop.notice))).tokens <= free:
         add_last(slots, [notice], ahead_of_blocks=not call.owned)

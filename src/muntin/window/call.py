@@ -34,8 +34,10 @@ class Call:
     own_fields: Sequence[str] = ()  # Those of the caller's output schema.
     # Reads that only some decisions need. The engine does them when asked.
     load_details: Callable[[Sequence[Detail]], Mapping[Detail, str]] = lambda _: {}
+    reprocess: Callable[[Sequence[tuple[str, str]]], list[str]] | None = None  # Blocks' texts, after the processors.
     schema_tokens: Callable[[Sequence[str]], int] = lambda _: 0  # What these blocks add to the output schema.
     load_summaries: Callable[[], Sequence[tuple[int, int, str]]] = tuple
+    several_views: bool = False  # More than one request was sent for the history that is resumed.
     history_rewritten: bool = False  # The caller edited what came before some reasoning.
 
     @property
@@ -59,8 +61,8 @@ class Call:
 
     @cached_property
     def task_index(self) -> int | None:
-        """The newest message in which the user speaks."""
-        return next((n for n in reversed(range(len(self.history))) if speaks(self.history[n].message)), None)
+        """The newest message in which the user says something in words."""
+        return next((n for n in reversed(range(len(self.history))) if speaks(self.messages[n])), None)
 
     @property
     def task(self) -> str:
@@ -75,4 +77,4 @@ class Call:
 
 def speaks(message: Message) -> bool:
     """Whether the user wrote some of a message. Several formats let their words share one with tool results."""
-    return message.role == "user" or (message.role == "tool" and bool(message.text.strip()))
+    return message.role in ("user", "tool") and bool(message.text.strip())

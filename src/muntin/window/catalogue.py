@@ -2,12 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from typing import TypeAlias
 
 from muntin.core.data import Json
 from muntin.core.messages import Tool
 from muntin.text import Index, terms
 from muntin.tokens.sizer import Sizer
 from muntin.window.allocator import Candidate, Rendering, allocate
+
+Query: TypeAlias = str | Mapping[str, float]  # A text, or terms with their weights.
 
 _NAME_WEIGHT = 2
 _NEIGHBOURS = 0.3  # Tools that are listed together come from one server, and are used together.
@@ -23,7 +26,7 @@ class Catalogue:
     def size(self, tool: Tool) -> int:
         return self._sizes.get(id(tool)) or self._sizer.tool(tool)
 
-    def relevance(self, task: str, *, neighbours: float = _NEIGHBOURS) -> list[float]:
+    def relevance(self, task: Query, *, neighbours: float = _NEIGHBOURS) -> list[float]:
         return [float(score) for score in self._index.scores(task, neighbours=neighbours)]
 
     def best(self, task: str, count: int) -> list[Tool]:
@@ -32,7 +35,7 @@ class Catalogue:
         return [tool for score, tool in ranked[:count] if score > 0]
 
     def choose(
-        self, task: str, budget: int, *, keep: Collection[str] = (), use: Mapping[str, float] | None = None
+        self, task: Query, budget: int, *, keep: Collection[str] = (), use: Mapping[str, float] | None = None
     ) -> list[Tool]:
         """The tools named in `keep`, and those worth most within the budget, in their own order.
 
@@ -43,7 +46,7 @@ class Catalogue:
         offers = {}
         for tool, score in zip(self.tools, scores, strict=True):
             value = (score / best) ** 1.5 + (use or {}).get(tool.name, 0) + _ANY_USE
-            offers[Candidate("tools", [Rendering(tool.name, self.size(tool), value)])] = tool
+            offers[Candidate("tools", [Rendering(tool.name, 0 if tool.deferred else self.size(tool), value)])] = tool
         given = {offer: offer.renderings[0] for offer, t in offers.items() if t.name in keep or not t.selectable}
         chosen = allocate(list(offers), budget, given=given)
         return [tool for offer, tool in offers.items() if offer in chosen]

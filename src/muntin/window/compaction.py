@@ -7,7 +7,7 @@ from muntin.window.call import Call
 from muntin.window.digest import write_digest
 from muntin.window.essentials import GAP, Essentials, prepared
 from muntin.window.results import point_at_repeats
-from muntin.window.rounds import Round, tied_to
+from muntin.window.rounds import Round
 from muntin.window.view import Slot, total
 
 _TAIL_SHARE = 0.1  # Of what a compaction keeps beyond the essentials. The digest has the rest.
@@ -47,12 +47,12 @@ def _keep_tail(call: Call, rounds: Sequence[Round], kept: dict[Round, list[Slot]
     for round in reversed(rounds):
         if round in kept or round.role == "system":
             continue
-        group = {member: prepared(call, member) for member in tied_to(round) if member not in kept}
+        group = {member: prepared(call, member) for member in round.with_needs() if member not in kept}
         size = sum(map(total, group.values()))
         # The user's "yes" means nothing without the reply that it answers.
-        answered = round.sources[-1] + 1 == call.task_index and len(round.recipes) == 1
+        answered = round.sources[-1] + 1 == call.task_index and not round.has_results
         allowed = most if round.sources[-1] >= asked_for else min(most, 2 * share if answered else share)
-        if spent + size > allowed or (round.tied and spent + size > share):
+        if spent + size > allowed:
             break
         kept |= group
         spent += size

@@ -21,8 +21,8 @@ _SMALLEST_RECORD = 40
 _SHARES = {
     "summaries": (0.4, 0.6),
     "user": (0.12, 1.0),
-    "steps": (0.15, 1.0),
-    "replies": (0.12, 0.25),
+    "steps": (0.1, 1.0),
+    "replies": (0.09, 0.2),
     "files": (0.0, 0.1),
 }
 

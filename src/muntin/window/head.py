@@ -18,6 +18,11 @@ class Head:
     envelope: Envelope
     sizer: Sizer
     stand_ins: tuple[Tool, ...] = ()  # What the format adds to a request that would otherwise have no tools.
+    found: frozenset[str] = frozenset()  # The deferred tools that the history refers to.
+
+    @cached_property
+    def deferred(self) -> frozenset[str]:
+        return frozenset(tool.name for tool in self.envelope.tools if tool.deferred)
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -37,7 +42,8 @@ class Head:
 
     def tool_tokens(self, tools: Sequence[Tool]) -> int:
         tools = tools or self.stand_ins
-        return self.sizer.tool_list() + sum(map(self.catalogue.size, tools)) if tools else 0
+        shown = (tool for tool in tools if not tool.deferred or tool.name in self.found)
+        return self.sizer.tool_list() + sum(map(self.catalogue.size, shown)) if tools else 0
 
     def tokens(self, tools: Sequence[Tool]) -> int:
         return self.system_tokens + self.schema_tokens + self.tool_tokens(tools)
@@ -60,4 +66,8 @@ class Head:
     @cached_property
     def binding(self) -> str:
         """A hash of the part that reasoning is signed against, where the order of tools does not count."""
-        return fingerprint([self.summary["system"], sorted(self.summary["tools"])])
+        return fingerprint(self.summary["system"]) + self.tools_id
+
+    @cached_property
+    def tools_id(self) -> str:
+        return fingerprint(sorted(self.summary["tools"]))

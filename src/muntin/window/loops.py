@@ -12,8 +12,10 @@ from muntin.window.view import View
 
 _TIMES = 3
 _LOOK_BACK = 24  # Messages.
+_MOST_STEPS = 40
 _NEARLY_THE_SAME = 0.7
 _WORTH_REREADING = 400  # Characters.
+_THING = re.compile(r"\d+|\w+(?:[./]\w+)+")  # A number, or a path.
 _TIMING = re.compile(r"\b\d+(?:\.\d+)? ?(?:ms|s|sec|seconds)\b|\b\d\d:\d\d:\d\d(?:\.\d+)?")
 
 # The wording changes, because a model imitates whatever its context repeats.
@@ -43,7 +45,8 @@ def find_loop(call: Call, view: View, start: int) -> Loop | None:
         return None
     since = max(len(history) - _LOOK_BACK, call.task_index or 0)
     recent = [step for n in range(since, len(history)) for step in steps_at(history, n)]
-    for step in reversed(newest):
+    recent = recent[-_MOST_STEPS:]
+    for step in reversed(newest[-_MOST_STEPS:]):
         if step.result.pending:
             continue
         if (times := _repeats(step, recent)) >= _TIMES:
@@ -89,6 +92,7 @@ def _same(step: Step, other: Step) -> bool:
         return False
     if step.arguments == other.arguments:
         return True
-    # Different changes often get the same bare acknowledgement.
-    alike = not step.changes_state or bool(step.failure)
+    # Work on different things often gets the same bare acknowledgement.
+    same_things = _THING.findall(step.call.arguments[:2000]) == _THING.findall(other.call.arguments[:2000])
+    alike = bool(step.failure) or (not step.changes_state and (same_things or len(a) >= _WORTH_REREADING))
     return alike and similarity(step.call.arguments[:2000], other.call.arguments[:2000]) >= _NEARLY_THE_SAME

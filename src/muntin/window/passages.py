@@ -13,7 +13,7 @@ from muntin.core.messages import Text, ToolCall, ToolResult
 from muntin.core.quoting import defuse, inline
 from muntin.reducers import lossless
 from muntin.text import sentences, terms
-from muntin.window.steps import steps_at
+from muntin.window.steps import REPLACED, steps_at
 from muntin.window.view import parse_arguments
 
 Voice: TypeAlias = Literal["user-said", "agent-said", "agent-wrote", "tool-output"]
@@ -23,12 +23,11 @@ _CHARACTERS = 500
 _LONGEST_TEXT = 400_000  # Of a longer text, only the start and the end are offered. Recall reaches the rest.
 _MOST_RECORDS = 2000
 _SHORTEST_LINE = 16
-_WORD = re.compile(r"(?<!<)[\w#@/](?:[\w./#@-]|:(?=//|\d\d\b(?<=[T:]\d\d:\d\d))){2,199}")
+_WORD = re.compile(r"(?<![<\\])(?:[\w#@/]|~/|\.\.?/)(?:[\w./#@-]|:(?=//|\d\d\b(?<=[T:]\d\d:\d\d))){2,199}")
 _NAME = re.compile(r"[\d_/]|\w\.\w|[a-z][A-Z]")
 _LINE_NUMBER = re.compile(r"^ {0,6}\d{1,6}[\t:→-]", re.M)
 _KEYED = re.compile(r"(?:\b(\w{1,60})=)?(\S+)")
 _NUMBERED = re.compile(r"\s*(?:\S+:)?\d+[\t:→-]")
-_REPLACED = re.compile(r"old|search|find|before", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +47,7 @@ class Passage:
     @property
     def replaced(self) -> bool:
         """Whether an edit gave this as the text to take out."""
-        return _REPLACED.search(self.argument) is not None
+        return REPLACED.search(self.argument) is not None
 
     @cached_property
     def lines(self) -> tuple[str, ...]:
@@ -76,7 +75,7 @@ class Passage:
 
 def names_in(text: str) -> tuple[str, ...]:
     """Ids, paths, dates and code identifiers: the words that cannot be guessed."""
-    words = dict.fromkeys(word.strip(".-") for word in _WORD.findall(text))
+    words = dict.fromkeys(word.rstrip(".-") for word in _WORD.findall(text))
     return tuple(word for word in words if len(word) > 3 and (_NAME.search(word) or (word.isupper() and len(word) > 4)))
 
 

@@ -1,6 +1,6 @@
 """Where Muntin's own messages go, so that the cached prefix is left alone: stable ones first, all others last."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from muntin.core.data import fingerprint
 from muntin.core.messages import Opaque
@@ -8,7 +8,7 @@ from muntin.core.quoting import wrap
 from muntin.core.recipes import Recipe, Shown
 from muntin.window.allotment import Allotment
 from muntin.window.call import Call
-from muntin.window.view import Slot, View
+from muntin.window.view import Slot
 
 # Notices that are sent again only when they change are tracked like blocks, under names that no block can have.
 _FIELDS, _SHORTFALL = " fields", " shortfall"
@@ -32,34 +32,35 @@ def add_last(slots: list[Slot], notes: Sequence[Slot], *, ahead_of_blocks: bool 
     slots[at:at] = notes
 
 
-def blocks_in_view(slots: Sequence[Slot]) -> dict[str, Shown]:
+def blocks_in_view(slots: Sequence[Slot]) -> dict[str, Slot]:
     """The newest copy of each block that has not been withdrawn since."""
-    newest = {slot.recipe.block.name: slot.recipe.block for slot in slots if slot.recipe.block}
-    return {name: shown for name, shown in newest.items() if shown.version}
+    newest = {slot.recipe.block.name: (slot, slot.recipe.block) for slot in slots if slot.recipe.block}
+    return {name: slot for name, (slot, shown) in newest.items() if shown.version}
 
 
 def place_blocks(call: Call, slots: list[Slot], allotment: Allotment, *, fresh: bool) -> list[Slot]:
     """Add the blocks that are new or changed, and withdraw those that are gone. `fresh` slots have no cached prefix."""
     if allotment.room is None:
         return slots
-    in_view = blocks_in_view(slots)
+    in_view, portions = blocks_in_view(slots), allotment.portions
     early: list[Slot] = []
     late: list[Slot] = []
-    for name, portion in allotment.portions.items():
-        if portion.tokens and (name not in in_view or in_view[name].version != portion.offer.version):
-            (early if fresh and portion.offer.stable else late).append(portion.slot(update=name in in_view))
+    for portion in portions.values():
+        if portion.tokens and not portion.held:
+            (early if fresh and portion.offer.stable else late).append(portion.slot())
     failed = {offer.name for offer in call.offers if offer.state == "failed"}
-    for name, shown in in_view.items():
-        live = allotment.portions.get(name)
-        if not name.startswith(" ") and not (live and (live.tokens or live.offer.version == shown.version)):
-            why = "has changed" if live else "could not be read just now" if name in failed else "no longer applies"
+    for name in in_view:
+        if name not in (_FIELDS, _SHORTFALL) and not (name in portions and portions[name].in_view):
+            why = (
+                "has changed"
+                if name in portions
+                else "could not be read just now"
+                if name in failed
+                else "no longer applies"
+            )
             late.append(_withdrawal(call, name, f'Block "{name}" {why}. Do not rely on the earlier copy.'))
     if line := allotment.fields_line(call):
-        late += (
-            []
-            if _FIELDS in in_view and in_view[_FIELDS].version == fingerprint(line)
-            else [_tracked(call, _FIELDS, line)]
-        )
+        late += _unless_in_view(call, in_view, _FIELDS, line)
     elif _FIELDS in in_view:
         late.append(_withdrawal(call, _FIELDS, "The earlier list of fields to answer with no longer applies."))
 
@@ -69,26 +70,32 @@ def place_blocks(call: Call, slots: list[Slot], allotment: Allotment, *, fresh: 
     return placed
 
 
-def shortfall_notice(call: Call, slots: Sequence[Slot], allotment: Allotment) -> Slot | None:
+def shortfall_notice(call: Call, slots: Sequence[Slot], allotment: Allotment) -> list[Slot]:
     """Names the blocks that won no room at all, unless the window already does."""
-    if not allotment.portions:
-        return None
-    in_view = blocks_in_view(slots)
-    absent = [portion for name, portion in allotment.portions.items() if not portion.tokens and name not in in_view]
+    absent = [portion for portion in allotment.portions.values() if not portion.in_view]
     names = [f"{p.offer.name} (ref {p.ref})" if "recall" in call.policy.serve else p.offer.name for p in absent]
     text = wrap("muntin-notice", f"Blocks left out for lack of room: {', '.join(names)}.")
-    known = _SHORTFALL in in_view and in_view[_SHORTFALL].version == fingerprint(text)
-    return _tracked(call, _SHORTFALL, text) if absent and not known else None
+    return _unless_in_view(call, blocks_in_view(slots), _SHORTFALL, text) if absent else []
 
 
-def must_purge(call: Call, before: View) -> str | None:
-    """Text that a processor now withholds cannot wait for the next compaction to leave."""
-    withheld = {offer.name: offer for offer in call.offers if offer.state == "dropped" or offer.rewritten}
-    for shown in (slot.recipe.block for slot in before.slots) if withheld and call.owned else ():
-        if shown and shown.version and (offer := withheld.get(shown.name)):
-            processed_otherwise = shown.source in ("", offer.source) and shown.version != offer.version
-            if offer.state == "dropped" or processed_otherwise:
-                return f"a processor now withholds text of block {shown.name}"
+def superseded(slots: Sequence[Slot]) -> list[Slot]:
+    """The copies of blocks that have since been replaced or withdrawn."""
+    current = blocks_in_view(slots).values()
+    return [slot for slot in slots if slot.recipe.note == "block" and slot not in current]
+
+
+def withheld(call: Call, slots: Sequence[Slot]) -> str | None:
+    """Names an older copy whose text the processors would no longer let through."""
+    if call.reprocess is None:
+        return None
+    copies = [
+        (s.recipe.block.name, s.text.partition("\n")[2].rpartition("\n")[0])
+        for s in superseded(slots)
+        if s.recipe.block
+    ]
+    for (name, text), now in zip(copies, call.reprocess(copies) if copies else (), strict=True):
+        if text not in now:
+            return f"a processor now withholds text of block {name}"
     return None
 
 
@@ -97,9 +104,11 @@ def _must_lead(slot: Slot) -> bool:
     return slot.message.role == "tool" or any(isinstance(part, Opaque) and part.sticky for part in slot.message.parts)
 
 
-def _tracked(call: Call, name: str, text: str) -> Slot:
-    return call.slot(Recipe.own("notice", text)._replace(block=Shown(name, fingerprint(text))))
+def _unless_in_view(call: Call, in_view: Mapping[str, Slot], name: str, text: str) -> list[Slot]:
+    if name in in_view and in_view[name].text == text:
+        return []
+    return [call.slot(Recipe.own("notice", text)._replace(block=Shown(name, len(call.history), fingerprint(text))))]
 
 
 def _withdrawal(call: Call, name: str, text: str) -> Slot:
-    return call.slot(Recipe.own("notice", wrap("muntin-notice", text))._replace(block=Shown(name, "")))
+    return call.slot(Recipe.own("notice", wrap("muntin-notice", text))._replace(block=Shown(name, len(call.history))))

@@ -11,7 +11,7 @@ import numpy as np
 from muntin.core.history import Entry
 from muntin.core.quoting import wrap
 from muntin.core.recipes import Recipe
-from muntin.text import Index, terms
+from muntin.text import Index, distinct, terms
 from muntin.window.allocator import Candidate, Rendering, allocate, render_within
 from muntin.window.call import Call
 from muntin.window.passages import passages_at, stitch
@@ -165,15 +165,17 @@ def _archive(call: Call, view: View, end: int) -> Archive:
     """All that the view leaves out of the messages before `end`."""
     shortened = (slot.recipe.source for slot in view.slots if slot.recipe.pieces and slot.shortened)
     reduced = [n for n in shortened if n is not None and n < end]
-    if view.memo.get(Archive, (None,))[0] != reduced:
+    # Branches of a conversation share the memo, and can differ in any message after the last compaction.
+    key = [call.history[n].id for n in reduced]
+    known: tuple[list[str], Archive] | None = view.memo.get(Archive)
+    if known is None or known[0] != key:
         lost, tokens = [], 0
         for n in sorted({*view.evicted(), *reduced}, reverse=True):
             if tokens < _MOST_SEARCHED:
                 lost.append(n)
                 tokens += call.history[n].tokens
-        view.memo[Archive] = reduced, Archive(call.history, reversed(lost))
-    archive: Archive = view.memo[Archive][1]
-    return archive
+        known = view.memo[Archive] = key, Archive(call.history, reversed(lost))
+    return known[1]
 
 
 def search(call: Call, view: View, query: str, budget: int) -> str:
@@ -194,7 +196,8 @@ def _fill(
     if not ranked:
         return "", ()
     offers: dict[Candidate, int] = {}
-    for position, value in dict(ranked).items():
+    values = list(dict(ranked).items())
+    for position, value in map(values.__getitem__, distinct([archive.items[n][1].text for n, _ in values])):
         tokens = call.sizer.count(archive.items[position][1].text) + _LABEL_TOKENS
         offers[Candidate("recalled", [Rendering("", tokens, value**2 * tokens**_BREVITY)])] = position
     chosen = allocate(list(offers), budget - call.sizer.count(frame("")))

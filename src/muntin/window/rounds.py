@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from muntin.core.messages import Opaque
+from muntin.core.messages import Opaque, Part, Thinking, ToolResult
 from muntin.core.recipes import Recipe
-from muntin.window.call import Call
+from muntin.window.call import Call, speaks
 from muntin.window.thinking import has_signed_thinking
+
+_FEW_SYSTEM_MESSAGES = 10
+_SYSTEM_SHARE = 0.3  # Of the budget, the most that older system messages within the history may hold on to.
 
 
 @dataclass(eq=False)
@@ -16,9 +19,16 @@ class Round:
     role: str
     recipes: list[Recipe] = field(default_factory=list)
     sources: list[int] = field(default_factory=list)
-    tied: "list[Round]" = field(default_factory=list)  # Rounds that share a call that was left running.
+    has_results: bool = False
+    needs: "list[Round]" = field(default_factory=list)  # It is invalid or misleading without these.
     needed_as: str = ""  # Why it must be sent.
     opens_turn: bool = False  # Its reasoning must lead the tool loop, so nothing may be put after it.
+
+    def with_needs(self) -> "list[Round]":
+        group = [self]
+        for member in group:
+            group += [other for other in dict.fromkeys(member.needs) if other not in group]
+        return group
 
 
 def rounds_of(call: Call) -> list[Round]:
@@ -27,63 +37,92 @@ def rounds_of(call: Call) -> list[Round]:
     for recipe in call.mended():
         if recipe.note == "opening":  # After a compaction the digest opens the history.
             continue
-        role = "tool" if recipe.source is None else call.history[recipe.source].message.role
+        role = "tool" if recipe.source is None else call.messages[recipe.source].role
         same_reply = call.rules.split_replies and role == previous == "assistant"
         if not rounds or not (same_reply or (role == "tool" and rounds[-1].role != "system")):
             rounds.append(Round(role))
         rounds[-1].recipes.append(recipe)
         rounds[-1].sources += [] if recipe.source is None else [recipe.source]
+        rounds[-1].has_results |= role == "tool"
         previous = role
-    _mark_needed(call, rounds)
+    # Later reasons overwrite earlier ones, so that each round is named by its strongest.
+    _link_open_calls(call, rounds)
+    _link_reasoning(call, rounds)
+    _keep_standing(call, rounds)
+    _keep_current_turn(call, rounds)
+    for round in rounds:
+        for needed in round.with_needs() if round.needed_as else ():
+            needed.needed_as = needed.needed_as or "what the newest calls belong with"
     return rounds
 
 
-def _mark_needed(call: Call, rounds: Sequence[Round]) -> None:
-    """Later reasons overwrite earlier ones, so that each round is named by its strongest."""
-    history = call.history
-    running: dict[str, Round] = {}
+def _parts(call: Call, round: Round) -> list[Part]:
+    return [part for n in round.sources for part in call.messages[n].parts]
+
+
+def _link_open_calls(call: Call, rounds: Sequence[Round]) -> None:
+    """A call whose results come in later rounds stays with the last of them, and for as long as it is open."""
+    spans: dict[str, list[Round]] = {}
+    on_the_server: set[str] = set()
     for round in rounds:
-        for message in (history[n].message for n in round.sources):
-            if any(isinstance(part, Opaque) and part.sticky for part in message.parts):
-                round.needed_as = "the provider's own state"
-            for result in message.results:
-                if (opener := running.get(result.call_id)) and opener is not round:
-                    opener.tied.append(round)
-                    round.tied.append(opener)
-                if result.pending:
-                    running.setdefault(result.call_id, round)
-                else:
-                    running.pop(result.call_id, None)
+        round.needs += [spans[id][0] for id in sorted(on_the_server)]  # The provider's code may be what is calling.
+        for part in _parts(call, round):
+            if isinstance(part, ToolResult):
+                id, still_open = part.call_id, part.pending
+            elif isinstance(part, Opaque) and (part.opens or part.closes):
+                id, still_open = part.opens or part.closes, bool(part.opens)
+                on_the_server = on_the_server | {id} if still_open else on_the_server - {id}
+            else:
+                continue
+            span = spans.setdefault(id, [])
+            round.needs += span[:1]
+            span.append(round)
+            if not still_open:
+                span[0].needs.append(spans.pop(id)[-1])
+    for span in spans.values():
+        span[0].needed_as = span[-1].needed_as = "calls still running"
+
+
+def _link_reasoning(call: Call, rounds: Sequence[Round]) -> None:
+    leader = None
+    for round in rounds if call.rules.reasoning_leads else ():
+        if round.role == "user":
+            leader = None
+        elif any(isinstance(part, Thinking) for part in _parts(call, round)):
+            leader = round
+        elif leader and round.role == "assistant":
+            round.needs.append(leader)
+
+
+def _keep_standing(call: Call, rounds: Sequence[Round]) -> None:
+    for round in rounds:
+        if any(isinstance(part, Opaque) and part.sticky for part in _parts(call, round)):
+            round.needed_as = "the provider's own state"
         if call.pinned.intersection(round.sources):
             round.needed_as = "pinned messages"
-    for round in running.values():
-        round.needed_as = "calls still running"
-    # A reminder that is repeated word for word is needed once.
-    for round in {history[r.sources[0]].content_hash: r for r in rounds if r.role == "system"}.values():
-        round.needed_as = "system messages"
+    # A reminder that is repeated word for word is needed once. Of one that changes every turn, the newest are.
+    systems = {call.history[r.sources[0]].content_hash: r for r in rounds if r.role == "system"}
+    room = call.room * _SYSTEM_SHARE
+    for age, round in enumerate(sorted(systems.values(), key=lambda r: -r.sources[0])):
+        room -= call.history[round.sources[0]].tokens if age else 0
+        if room >= 0 or len(systems) <= _FEW_SYSTEM_MESSAGES:
+            round.needed_as = "system messages"
+
+
+def _keep_current_turn(call: Call, rounds: Sequence[Round]) -> None:
     if call.head.envelope.remote and rounds[0].role == "tool":
         rounds[0].needed_as = "the newest tool round"
-
-    asked = next((n for n in reversed(range(len(rounds))) if rounds[n].role == "user"), -1)
-    replies = [round for round in rounds[asked + 1 :] if round.role != "system"]
-    with_tools = [round for round in replies if len(round.recipes) > 1]
-    if replies and not call.sizer.profile.binds_thinking:
-        opener = replies[0]
-        if opener.sources and has_signed_thinking(history[opener.sources[0]].message):
-            opener.needed_as, opener.opens_turn = "the reasoning that opens this turn", True
-    for round in rounds:
-        if call.task_index in round.sources or (asked >= 0 and round is rounds[asked]):
+    # A screenshot that an agent returns as a user message is no new request.
+    users = [n for n, round in enumerate(rounds) if round.role == "user"]
+    asked = next(
+        (n for n in reversed(users) if speaks(call.messages[rounds[n].sources[0]])), users[-1] if users else -1
+    )
+    replies = [round for round in rounds[asked + 1 :] if round.role in ("assistant", "tool")]
+    opener = replies[0] if replies and replies[0].sources and not call.sizer.profile.binds_thinking else None
+    if opener and has_signed_thinking(call.messages[opener.sources[0]]):
+        opener.needed_as, opener.opens_turn = "the reasoning that opens this turn", True
+    for n, round in enumerate(rounds):
+        if call.task_index in round.sources or n == asked or n in users[-1:]:
             round.needed_as = "the newest user message"
-    for round in [*with_tools[-1:], *replies[-1:]]:
+    for round in [*[round for round in replies if round.has_results][-1:], *replies[-1:]]:
         round.needed_as = "the newest tool round"
-    for round in rounds:
-        for needed in tied_to(round) if round.needed_as else ():
-            needed.needed_as = needed.needed_as or "calls still running"
-
-
-def tied_to(round: Round) -> list[Round]:
-    """A round and all that must stay or leave with it."""
-    group = [round]
-    for member in group:
-        group += [other for other in dict.fromkeys(member.tied) if other not in group]
-    return group

@@ -1,9 +1,12 @@
 """A tool call with its result, and what can be told about the pair."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice, takewhile
+from typing import TypeAlias
 
 from muntin.core.data import Json, dumps
 from muntin.core.history import Entry, once_per_entry
@@ -12,7 +15,12 @@ from muntin.core.quoting import inline
 from muntin.reducers import failure
 from muntin.window.view import parse_arguments
 
-_LOOK_BACK = 500
+_Made: TypeAlias = tuple[tuple[int, int], ToolCall]  # A call, after its message and part.
+
+REPLACED = re.compile(r"^(?:old|search|find|before)", re.I)  # An argument that holds the text to take out.
+_REPLACEMENT = re.compile(r"^(?:new|replace(?!_all)|after)", re.I)
+_LOOK_BACK = 200
+_MOST_ARGUMENTS = 8
 _PATH_KEY = re.compile(r"(?:^|_)(?:file_?)?(?:path|file|filename)$", re.I)
 _COMMAND_KEY = re.compile(r"command|cmd|script", re.I)
 _CHANGES = re.compile(
@@ -48,7 +56,8 @@ class Step:
 
     def headline(self, limit: int = 100) -> str:
         """The call on one line, with each long argument cut short."""
-        shown = [f"{inline(name, 30)}={_brief(value, limit)}" for name, value in list(self.arguments.items())[:8]]
+        arguments = islice(_without_context(self.arguments).items(), _MOST_ARGUMENTS)
+        shown = [f"{inline(name, 30)}={_brief(value, limit)}" for name, value in arguments]
         return f"{inline(self.call.name, 64)}({', '.join(shown)})"
 
     @cached_property
@@ -85,6 +94,19 @@ class Step:
         return [value for name, value in self.arguments.items() if isinstance(value, str) and key.search(name)]
 
 
+def _without_context(arguments: dict[str, Json]) -> dict[str, Json]:
+    """An edit of several lines as the lines that it adds, since both its texts tend to open alike."""
+    texts = {name: value for name, value in arguments.items() if isinstance(value, str)}
+    old = next((name for name in texts if REPLACED.search(name) and "\n" in texts[name]), None)
+    new = next((name for name in texts if _REPLACEMENT.search(name)), None)
+    if old is None or new is None:
+        return arguments
+    known = set(texts[old].split("\n"))
+    added = [line.strip() for line in texts[new].split("\n") if line.strip() and line not in known]
+    rest = {name: value for name, value in arguments.items() if name != old}
+    return rest | {new: "…" + "\n".join(added)} if added else arguments
+
+
 def _brief(value: Json, limit: int) -> str:
     if not isinstance(value, str):
         return inline(dumps(value), limit)
@@ -104,16 +126,42 @@ def step_at(history: Sequence[Entry], result_at: tuple[int, int]) -> Step:
 @once_per_entry
 def steps_at(history: Sequence[Entry], index: int) -> list[Step]:
     """The steps whose results one message holds."""
-    unpaired = [(n, part) for n, part in enumerate(history[index].message.parts) if isinstance(part, ToolResult)]
+    results = [(n, part) for n, part in enumerate(history[index].message.parts) if isinstance(part, ToolResult)]
+    calls = _calls_before(history, index) if results else {}
+    answered: Counter[str] = Counter()  # Gemini's calls to one tool share an id, and pair by order.
     steps = []
-    for earlier in reversed(range(max(0, index - _LOOK_BACK), index)):
-        if not unpaired:
-            break
-        for position, call in enumerate(history[earlier].message.parts):
-            if isinstance(call, ToolCall) and (found := next((u for u in unpaired if u[1].call_id == call.id), None)):
-                unpaired.remove(found)
-                steps.append(Step(call, (earlier, position), found[1], (index, found[0])))
-    steps += [
-        Step(ToolCall(r.call_id, r.name or "unknown_tool", "{}"), (index, -1), r, (index, n)) for n, r in unpaired
-    ]
-    return sorted(steps, key=lambda step: step.result_at)
+    for part, result in results:
+        alike = calls.get(result.call_id) or _long_ago(history, index, result)
+        call_at, call = alike[min(answered[result.call_id], len(alike) - 1)]
+        answered[result.call_id] += 1
+        steps.append(Step(call, call_at, result, (index, part)))
+    return steps
+
+
+def _calls_before(history: Sequence[Entry], index: int) -> dict[str, list[_Made]]:
+    """The calls of the reply that a run of results follows, by id. The whole run shares the answer."""
+    first = index
+    while first and history[first - 1].message.role == "tool" and _calls_before not in history[first].memo:
+        first -= 1
+    calls: dict[str, list[_Made]] | None = history[first].memo.get(_calls_before)
+    if calls is None:
+        calls = {}
+        reply = list(takewhile(lambda n: history[n].message.role == "assistant", reversed(range(first))))
+        for made in _made_in(history, reversed(reply)):
+            calls.setdefault(made[1].id, []).append(made)
+    for n in range(first, index + 1):
+        history[n].memo[_calls_before] = calls
+    return calls
+
+
+def _long_ago(history: Sequence[Entry], index: int, result: ToolResult) -> list[_Made]:
+    """The call of a late result, or a stand-in for one that is missing."""
+    earlier = _made_in(history, reversed(range(max(0, index - _LOOK_BACK), index)))
+    missing = ((index, -1), ToolCall(result.call_id, result.name or "unknown_tool", "{}"))
+    return [next((made for made in earlier if made[1].id == result.call_id), missing)]
+
+
+def _made_in(history: Sequence[Entry], indices: Iterable[int]) -> Iterator[_Made]:
+    for n in indices:
+        if history[n].message.role == "assistant":
+            yield from (((n, k), part) for k, part in enumerate(history[n].message.parts) if isinstance(part, ToolCall))

@@ -22,6 +22,7 @@ _TESTS_PASSED = re.compile(r"\b\d{1,9} (?:tests? )?pass(?:ed|ing)\b")
 _RULES_WITHIN = 20_000  # Characters of a message.
 _RECENT_ASKS = 6
 _SHORT_RESULT = 80
+_SAYS_SOMETHING = 100  # Characters.
 _LONG_TURN = 8  # Steps.
 
 _ASK, _STANDING_RULE, _RECENT_ASK = 2.0, 30.0, 100.0
@@ -92,6 +93,8 @@ class Story:
         else:
             value = _REMARK * recency**1.5
         label, text = f"#{entry.number} {speaker(entry)}:", entry.message.text
+        if index + 1 != self._task_index:  # "Now let me run the tests" tells nothing that the next step does not.
+            value *= min(1, len(text) / _SAYS_SOMETHING) ** 2
         return [(f"{label} {inline(text, limit)}", value * min(1, limit / len(text)) ** 0.5) for limit in (600, 240)]
 
     def step(self, step: Step) -> Tellings:

@@ -36,6 +36,8 @@ def invalidated(call: Call, before: View, slots: Sequence[Slot], tools: tuple[st
         return False
     if shared < len(before.slots):
         return True
+    if call.several_views:
+        return True
     if before.length and slots[newest].recipe.source == before.length == slots[shared].recipe.source:
         return False  # It is the reply to the recorded view.
     # We did not see the call that it answered. Only an untouched history is surely what that call sent.

@@ -4,12 +4,15 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from muntin.core.messages import Tool
+from muntin.text import terms
 from muntin.window.call import Call
 from muntin.window.view import View, parse_arguments
 
 _SHARE = 0.3
 FOUND_TOOLS = 5
 _MUCH_BETTER = 1.5
+_PRESENT = 0.1  # What a tool gains by being in the set already.
+_TALK, _FAINTER = 5, 0.6
 _RECENT = 200  # Messages in which use is counted.
 
 RECALL = Tool(
@@ -45,21 +48,23 @@ def tools_for(call: Call, names: tuple[str, ...] | None) -> list[Tool]:
     return tools
 
 
-def choose_tools(call: Call, wanted: Collection[str] = ()) -> tuple[str, ...] | None:
+def choose_tools(
+    call: Call, present: Collection[str] | None = None, *, wanted: Collection[str] = ()
+) -> tuple[str, ...] | None:
     """A new choice, or None if all the tools are within their share."""
     cap = call.limit("tools", "cap")
     share = int(call.room * _SHARE) if cap is None else cap
     catalogue = call.head.catalogue
     if call.head.tool_tokens(catalogue.tools) <= share:
         return None
-    use: defaultdict[str, float] = defaultdict(float)
+    use: defaultdict[str, float] = defaultdict(float, dict.fromkeys(present or (), _PRESENT))
     calls = [made for entry in call.history[-_RECENT:] for made in entry.message.calls]
     for age, made in enumerate(reversed(calls)):
         use[made.name] += 2 / (1 + age / 10)
     keep = {*wanted, *_demanded(call), *(made.name for made in calls[-1:])}
-    own = call.head.tool_tokens(tools_for(call, ())[len([t for t in catalogue.tools if not t.selectable]) :])
-    room = share - (own or call.sizer.tool_list())
-    chosen = catalogue.choose(call.task, room, keep=keep, use=use) or [min(catalogue.tools, key=catalogue.size)]
+    served = [tool for tool in tools_for(call, ()) if tool.wire is None]
+    room = share - call.sizer.tool_list() - sum(map(catalogue.size, served))
+    chosen = catalogue.choose(_topic(call), room, keep=keep, use=use) or [min(catalogue.tools, key=catalogue.size)]
     return None if len(chosen) == len(catalogue.tools) else tuple(tool.name for tool in chosen)
 
 
@@ -69,7 +74,7 @@ def first_tools(call: Call) -> tuple[str, ...] | None:
 
 
 def revise_tools(call: Call, before: View) -> tuple[str, ...] | None:
-    """The previous choice, unless this call needs a tool that it lacks."""
+    """The previous choice, unless this call needs a tool that it lacks or the caller's tools have changed."""
     if before.tools is None:
         return first_tools(call)
     if call.budget > before.budget > 0 and choose_tools(call) is None:
@@ -79,9 +84,16 @@ def revise_tools(call: Call, before: View) -> tuple[str, ...] | None:
     if call.task_index is not None and call.task_index >= before.length:
         wanted |= _clearly_better(call, set(before.tools))
     defined = {tool.name for tool in catalogue.tools}
-    if wanted & defined <= set(before.tools) and defined.intersection(before.tools):
+    if wanted & defined <= set(before.tools) and before.binding.endswith(call.head.tools_id):
         return before.tools
-    return choose_tools(call, wanted)
+    return choose_tools(call, before.tools, wanted=wanted)
+
+
+def _topic(call: Call) -> dict[str, float]:
+    """The terms of the newest request, and more faintly of the talk before it, which "yes, do it" refers to."""
+    end = 0 if call.task_index is None else call.task_index + 1
+    talk = [text for message in call.messages[max(0, end - _RECENT) : end] if (text := message.text)][-_TALK:]
+    return {term: _FAINTER ** (len(talk) - n) for n, text in enumerate(talk, 1) for term in terms(text[:4000])}
 
 
 def _demanded(call: Call) -> set[str]:

@@ -17,17 +17,20 @@ _SHORTEST_HORIZON = 32_000
 _HALF_LIFE = 0.5  # Budgets of later history after which a mention counts half.
 _SATURATION = 6  # No number of mentions makes a fact worth more.
 
-_NAME = {"user-said": 1.5, "agent-wrote": 1.0, "agent-said": 0.7, "tool-output": 0.15}
-_LINE = {"agent-wrote": 1.3, "tool-output": 0.05}
-_PATH = 0.6
+_NAME = {"user-said": 1.5, "agent-wrote": 1.0, "agent-said": 0.9, "tool-output": 0.15}
+_LINE = {"agent-wrote": 1.5, "tool-output": 0.05}
+_PATH = 0.9
+_MEMBER = 0.4  # For the likes of `items.length`, which a model can guess.
 _FIELD, _USABLE_FIELD = 1.2, 4.0
 _NUMBER = 0.5  # Away from its record, a number says little.
 _FEW_FIELDS = 16  # In a result with more, each is less likely to be the one that matters.
-_IN_FILE = 0.15
-_CHANGE = 2.0  # Changing a file says more than reading it.
+_IN_FILE = 0.2
+_CHANGE = 3.0  # Changing a file says more than reading it.
 _DOUBTFUL = 0.3  # For a file that has changed since in ways that we cannot follow.
 
 _KEY = re.compile(r'"(\w+)" ?:')
+_IS_PATH = re.compile(r"/.*[/._]")
+_COMMON_MEMBER = re.compile(r"^[A-Za-z]+\.[a-z]{5,}$")
 _DIGIT = re.compile(r"\d")
 
 
@@ -124,7 +127,8 @@ def _mentions(history: Sequence[Entry], index: int) -> _Mentions:
         found.fields |= {name: key for key, name in passage.labelled_names}
         weight = 0.0 if passage.fields else _NAME[passage.voice]
         for name in passage.names:
-            found.weights[name] = max(found.weights.get(name, 0), weight, _PATH if "/" in name else 0)
+            own = weight * (_MEMBER if _COMMON_MEMBER.search(name) else 1)
+            found.weights[name] = max(found.weights.get(name, 0), own, _PATH if _IS_PATH.search(name) else 0)
         found.weights |= dict.fromkeys(passage.lines, _LINE.get(passage.voice, 0))
         (found.removed if passage.replaced else found.current).update(passage.lines)
     return found
