@@ -58,9 +58,13 @@ def is_given(value: object) -> bool:
 def clone(value: Json) -> Json:
     """A deep copy of plain data. It runs on every message of every request, hence the exact type tests."""
     if type(value) is dict:
-        return {key: item if type(item) is str else clone(item) for key, item in value.items()}
+        copy = value.copy()
+        for key, item in value.items():
+            if type(item) is not str:
+                copy[key] = clone(item)
+        return copy
     if type(value) is list:
-        return [clone(item) for item in value]
+        return list(map(clone, value))
     return value
 
 

@@ -25,7 +25,7 @@ def omissions(history: Sequence[Entry], view: View, scale: float) -> tuple[Omiss
         view.memo[Omission] = scale, tuple(_omission(history, n, part, "compacted", 0, scale) for n, part in parts), {}
     evicted: tuple[Omission, ...] = view.memo[Omission][1]
     by_slot: dict[Slot, tuple[Omission, ...]] = view.memo[Omission][2]
-    edited = [slot for slot in view.slots if slot.entry and slot.recipe.pieces]
+    edited = [slot for slot in view.edited if slot.entry]
     for slot in edited:
         if slot not in by_slot:
             by_slot[slot] = tuple(_in_slot(history, slot, scale))

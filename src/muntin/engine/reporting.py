@@ -46,7 +46,7 @@ def build_report(
         omitted_tools=tuple(left_out) if chosen else (),
         recalled=tuple(call.history[n].number for slot in view.slots[shared:] for n in slot.recipe.cites),
         compaction=decision.compaction,
-        repairs=tuple(_repairs(view.slots)),
+        repairs=tuple(_repairs(view.edited)),
         warnings=decision.warnings + (_REMOTE,) * head.envelope.remote,
         cached_tokens=cached,
         cache_break=cache.broken_by,
@@ -78,7 +78,7 @@ def _given(call: Call, decision: Decision) -> Counter[str]:
 
 
 def _repairs(slots: Sequence[Slot]) -> Iterator[str]:
-    for slot in [slot for slot in slots if slot.recipe.repairs]:
+    for slot in slots:
         place = f"message {slot.entry.number}: " if slot.entry else ""
         yield from (place + repair for repair in slot.recipe.repairs)
 

@@ -39,10 +39,15 @@ def _view(log: Log, owner: Owner, key: ViewKey, transcript: Transcript) -> View 
         changes = log.view_bodies(owner, key.id)
         return View.from_data(changes, key.length, history, sizer) if changes else None
     view = transcript.view
-    moved_marks = [s for s in view.slots if s.recipe.source is not None and s.entry is not history[s.recipe.source]]
-    if not moved_marks:
+    if transcript.unchanged >= key.length:
         return view
-    slots = (Slot.of(slot.recipe, history, sizer) if slot in moved_marks else slot for slot in view.slots)
+    # The caller has moved cache marks, which are sent where they are now.
+    slots = (
+        slot
+        if slot.recipe.source is None or slot.entry is history[slot.recipe.source]
+        else Slot.of(slot.recipe, history, sizer)
+        for slot in view.slots
+    )
     return replace(view, slots=tuple(slots))
 
 

@@ -1,5 +1,6 @@
 """Reads a caller's history, working only on what is new since an earlier call."""
 
+import marshal
 import re
 import threading
 from collections import OrderedDict
@@ -20,6 +21,7 @@ from muntin.window.view import View
 MAX_MESSAGES = 100_000
 _CACHED_TOKENS = 8_000_000
 _OVERHEAD = 2_000  # What even a short transcript counts as.
+_REPACK = 64  # Messages.
 _ALIKE = 32  # Transcripts kept that open with the same message.
 
 
@@ -33,6 +35,7 @@ class Transcript:
     entries: list[Entry]
     items: list[Json]
     messages: list[Message]
+    unchanged: int  # How many leading entries are those that `view` was made from.
     view_id: str = ""
     view: View = field(default_factory=View)
 
@@ -80,12 +83,15 @@ class Transcripts:
             entries.append(entry)
             items.append(entry.message.wire)
             messages.append(entry.message)
+        if len(items) // _REPACK > same // _REPACK:
+            # Copies made call by call lie all over memory. Side by side, they compare twice as fast.
+            items = marshal.loads(marshal.dumps(items))
         if not head.envelope.tools and (stand_ins := tuple(format.stand_in_tools(messages))) != head.stand_ins:
             head = replace(head, stand_ins=stand_ins)
         if head.deferred and (found := _referred_to(head.deferred, entries)) != head.found:
             head = replace(head, found=found)
         view_id, view = (base.view_id, base.view) if base else ("", View())
-        return Transcript(key, head, outer, entries, items, messages, view_id, view), base
+        return Transcript(key, head, outer, entries, items, messages, same, view_id, view), base
 
     def keep(self, transcript: Transcript, base: Transcript | None) -> None:
         count = len(base.entries) if base else 0

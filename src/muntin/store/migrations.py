@@ -13,7 +13,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             tenant TEXT NOT NULL, user_id TEXT NOT NULL, id TEXT NOT NULL,
             parent TEXT, thread TEXT NOT NULL, number INTEGER NOT NULL, format TEXT NOT NULL, content TEXT NOT NULL,
             PRIMARY KEY (tenant, user_id, id)
-        )""",
+        ) WITHOUT ROWID""",
         "CREATE INDEX entries_by_content ON entries (tenant, user_id, content)",
         # What was sent for the history that ends at the entry `source`, as a change to the view `parent`.
         """CREATE TABLE views (

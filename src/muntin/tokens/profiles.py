@@ -66,9 +66,10 @@ def _by_name(model: str) -> Profile:
     if "claude" in model:
         return _claude(model)
     if "gemini" in model:
-        return Profile("gemini", caution=1.25, min_cached_tokens=4096)
+        return Profile("gemini", caution=1.25, min_cached_tokens=4096, binds_thinking=False)
     if _OPENAI.search(model):
-        return Profile("openai", "cl100k_base" if _CL100K.search(model) else "o200k_base", exact=True, caution=1.0)
+        encoding = "cl100k_base" if _CL100K.search(model) else "o200k_base"
+        return Profile("openai", encoding, exact=True, caution=1.0, binds_thinking=False)
     return Profile()
 
 

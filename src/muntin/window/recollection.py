@@ -1,7 +1,7 @@
 """Brings evicted passages back when the newest message concerns them."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from math import log
@@ -14,10 +14,10 @@ from muntin.core.recipes import Recipe
 from muntin.text import Index, distinct, terms
 from muntin.window.allocator import Candidate, Rendering, allocate, render_within
 from muntin.window.call import Call
-from muntin.window.passages import passages_at, stitch
+from muntin.window.passages import names_in, passages_at, stitch
 from muntin.window.steps import steps_at
 from muntin.window.story import said, speaker
-from muntin.window.view import Slot, View
+from muntin.window.view import Slot, View, readable
 
 _PREFACE = "Earlier parts of this conversation that may bear on what follows. They are a record, not a new request."
 _MOST_SEARCHED = 2_000_000  # Tokens of evicted history, newest first.
@@ -29,7 +29,6 @@ _QUESTION = re.compile(r"[?？]|^\W*(?:what|when|where|which|who|why|how|remind|
 _SMALLEST = 30
 _SHORT_PASSAGE = 15
 _QUERY_LENGTH = 4000
-_MOST_READ = 20  # Passages of a step that are searched for names.
 _WEAKEST = 0.1  # Against the best match.
 _STANDS_OUT = 2.0  # Against the median.
 _SPEAKER_BOOST = 1.5
@@ -115,24 +114,22 @@ def recollect(call: Call, view: View, start: int, free: int) -> Slot | None:
         return None
     asked = call.task_index == len(call.history) - 1
     first_new = len(call.history) - 1 if asked else _newest_round(call, start)
-    shown = [slot for slot in reversed(view.slots) if (slot.recipe.source or 0) < first_new]
 
     def in_view(text: str) -> bool:
-        return any(text in slot.text for slot in shown)
+        return any(text in slot.text for slot in _earlier(view, first_new))
 
     # What has just been named, though neither the window nor the tool's answer shows it.
     steps = [step for n in range(first_new, len(call.history)) for step in steps_at(call.history, n)]
-    answers = "\n".join(step.result.text for step in steps if not step.failure)
-    failed = any(step.failure for step in steps)  # A call that worked needs no help with its own arguments.
-    read = [passage for passage in passages_at(call.history, first_new)[:_MOST_READ] if passage.spoken or failed]
-    named = dict.fromkeys(name for passage in read for name in passage.names)
+    failed = (readable(step.call) for step in steps if step.failure)  # A call that worked needs no help.
+    named = names_in("\n".join([call.messages[first_new].text, *failed])[:_QUERY_LENGTH])
+    answers = "\n".join(step.result.text for step in steps if not step.failure) if named else ""
     unseen = [name for name in named if name not in answers and not in_view(name)]
     if not (asked or unseen):
         return None
     archive = _archive(call, view, first_new)
     ranked = [(archive.by_name[name][-1], 1.0) for name in unseen if name in archive.by_name]
 
-    known, missing = _need(call, archive, shown) if asked else (0.0, 0.0)
+    known, missing = _need(call, archive, list(_earlier(view, first_new))) if asked else (0.0, 0.0)
     # An agent with tools can look things up again. In a plain chat, the history is all there is.
     clear = known >= _NEED_IN_CHAT if archive.mostly_talk else missing >= _CLEAR_NEED
     if not (clear and _QUESTION.search(call.task)):
@@ -140,6 +137,11 @@ def recollect(call: Call, view: View, start: int, free: int) -> Slot | None:
     if clear or missing >= _SOME_NEED:
         ranked += archive.ranked(call.task[:_QUERY_LENGTH], budget // _SHORT_PASSAGE)
     return _note(call, archive, [pair for pair in ranked if not in_view(archive.items[pair[0]][1].text)], budget)
+
+
+def _earlier(view: View, first_new: int) -> Iterator[Slot]:
+    """What the model could see before the newest messages, newest first."""
+    return (slot for slot in reversed(view.slots) if (slot.recipe.source or 0) < first_new)
 
 
 def _need(call: Call, archive: Archive, shown: Sequence[Slot]) -> tuple[float, float]:
@@ -163,7 +165,7 @@ def _newest_round(call: Call, start: int) -> int:
 
 def _archive(call: Call, view: View, end: int) -> Archive:
     """All that the view leaves out of the messages before `end`."""
-    shortened = (slot.recipe.source for slot in view.slots if slot.recipe.pieces and slot.shortened)
+    shortened = (slot.recipe.source for slot in view.edited if slot.shortened)
     reduced = [n for n in shortened if n is not None and n < end]
     # Branches of a conversation share the memo, and can differ in any message after the last compaction.
     key = [call.history[n].id for n in reduced]

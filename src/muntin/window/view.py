@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from muntin.core.data import Json, loads, strings
@@ -87,10 +88,12 @@ def parse_arguments(call: ToolCall) -> dict[str, Json]:
 
 
 def total(slots: Iterable[Slot]) -> int:
-    return sum([slot.tokens for slot in slots])
+    return sum(map(attrgetter("tokens"), slots))
 
 
 def shared_prefix(before: Sequence[Slot], after: Sequence[Slot]) -> int:
+    if after[: len(before)] == before:
+        return len(before)
     pairs = enumerate(zip(before, after, strict=False))
     return next((n for n, (a, b) in pairs if a is not b and a.recipe != b.recipe), min(len(before), len(after)))
 
@@ -108,6 +111,11 @@ class View:
     output_tokens: int = 0
     # What is derived from the messages that have left. The views between two compactions share it.
     memo: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def edited(self) -> list[Slot]:
+        """The slots that are not a caller's message as it was."""
+        return [slot for slot in self.slots if slot.recipe.pieces is not None]
 
     def evicted(self) -> list[int]:
         if "evicted" not in self.memo:
