@@ -326,3 +326,14 @@ def test_blocks_for_one_call_leave_a_mark_on_what_will_recur():
     request = wire.build("anthropic", wire.Conversation((wire.User("Hi"), wire.Step("Hello."), wire.User("Well?"))))
     sent = Engine().fit(request, budget=2_000, blocks=[Block("stock", "12 left")]).request["messages"]
     assert sent[1]["content"][-1]["cache_control"]
+
+
+def test_a_cut_block_is_sent_whole_once_the_budget_grows():
+    engine, blocks = Engine(), [Block("terms", lines("clause", 170))]
+    fits = [engine.fit(body(*chatting(n)), budget=b, user="ada", blocks=blocks) for n, b in enumerate((2_000, 50_000))]
+    assert [lines("clause", 170) in seen(fitted) for fitted in fits] == [False, True]
+
+
+def test_a_required_block_stays_whole_before_old_history_does():
+    blocks = [Block("terms", lines("clause", 170), required=True)]
+    assert lines("clause", 170) in seen(Engine().fit(body(*HELLO, *work(10)), budget=4_000, blocks=blocks))

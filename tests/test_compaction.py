@@ -195,3 +195,42 @@ def test_a_tools_policy_holds_for_any_number_of_parallel_calls():
     history = [user("Go."), calling(*calls), *(result(id, lines(id, 12)) for id, _, _ in calls)]
     policy = Policy(result_cap=100, tools={"read": ToolPolicy(reduce="never")})
     assert not Engine().fit(body(*history), budget=10**6, policy=policy).report.omitted
+
+
+def test_what_the_task_asked_for_outlasts_the_result_that_held_it():
+    orders = [{"id": f"ORD-{n:05}", "total": 424242 if n == 777 else n} for n in range(3_000)]
+    history = [
+        user("What is the total of order ORD-00777?"),
+        *step("a", "orders", {}, json.dumps(orders)),
+        *work(1, 200),
+    ]
+    assert "424242" in digest(*history, budget=8_000)
+
+
+def test_the_reply_that_the_user_answers_stays_whole():
+    talk = [turn for n in range(30) for turn in (user(f"Part {n}?"), reply(lines(f"part{n}", 12)))]
+    options = reply(lines("option", 40))
+    fitted = Engine().fit(body(*talk, user("Options?"), options, user("Go with the second one.")), budget=4_000)
+    assert fitted.report.compaction
+    assert fitted.request["messages"][-2] == options
+
+
+@pytest.mark.parametrize("rule", ["Do not touch the prod database.", "Keep answers short.", "永远不要删除生产数据库。"])
+@pytest.mark.parametrize("budget", [600, 2_000])
+def test_a_rule_outlasts_small_talk(rule, budget):
+    talk = [turn for n in range(40) for turn in (user(f"Tell me about part {n}."), reply(lines(f"part{n}", 6)))]
+    assert rule in digest(*talk[:2], user(rule), reply("Noted."), *talk[2:], user("Clean up."), budget=budget)
+
+
+def test_what_worked_is_kept_beside_what_failed():
+    failed = step("a", "bash", {"command": "npm install"}, "npm ERR! ERESOLVE unable to resolve")
+    worked = step("b", "bash", {"command": "pnpm install"}, "Done. wrote /srv/app/cfg.yaml")
+    record = digest(user("Set it up."), *failed, *worked, *work(30), budget=2_000)
+    assert '"npm install") → FAILED' in record
+    assert '"pnpm install") → Done. wrote /srv/app/cfg.yaml' in record
+
+
+def test_a_greeting_does_not_cost_the_newest_result_its_room():
+    asked = [user("Read it."), *step("a", "dump", {}, lines("dump", 400))]
+    alone, greeted = (Engine().fit(body(*m, *asked), budget=4_000).report for m in ([], [user("Hi"), reply("Hello")]))
+    assert greeted.tokens > 0.95 * alone.tokens

@@ -109,8 +109,6 @@ def _why_not_whole(call: Call, portion: Portion, allotment: Allotment) -> str:
     offer = portion.offer
     if portion.capped:
         return f"over its cap of {offer.max_tokens:,} tokens"
-    if portion.held and portion.tokens >= portion.original_tokens:
-        return "it was cut when it was sent, and has not changed since"
     winners = sorted((p for p in allotment.portions.values() if p.tokens and p is not portion), key=lambda p: -p.tokens)
     claims = [f"{p.offer.name} ({_claim(p.offer)}, {call.scaled(p.tokens):,} tokens)" for p in winners[:3]]
     shared = f"the rest of the request leaves blocks {call.scaled(allotment.room or 0):,} tokens"

@@ -3,7 +3,7 @@
 from muntin.reducers.failures import failure
 from muntin.reducers.fields import keep_fields
 from muntin.reducers.focus import Focus
-from muntin.reducers.reduction import MIN_CAP, reduce, search
+from muntin.reducers.reduction import MIN_CAP, NO_MATCH, reduce, search
 from muntin.reducers.savings import lossless
 
-__all__ = ["MIN_CAP", "Focus", "failure", "keep_fields", "lossless", "reduce", "search"]
+__all__ = ["MIN_CAP", "NO_MATCH", "Focus", "failure", "keep_fields", "lossless", "reduce", "search"]

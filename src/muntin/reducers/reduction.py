@@ -19,6 +19,7 @@ from muntin.reducers.syntax import Document, find_document, quote
 from muntin.text import pack
 from muntin.tokens.counters import Count
 
+NO_MATCH = ("[muntin: nothing matches the query", "[no match]")  # How a search that finds nothing opens.
 MIN_CAP = 40
 
 _ATTEMPTS = 6
@@ -73,7 +74,7 @@ def search(text: str, query: str, cap: int, count: Count, *, ref: str) -> str:
     if phrase := query.strip().lower():
         scores += containing([passage.lower() for passage in view.passages], phrase)
     if not scores.any():
-        return _first_fitting((f"[muntin: nothing matches the query; ref {ref}]", "[no match]"), cap, count)
+        return _first_fitting((f"{NO_MATCH[0]}; ref {ref}]", NO_MATCH[1]), cap, count)
     values = _interleave(view.passages, (view.survey.frame, 1), (np.where(scores > scores.max() / 8, scores, 0), 1))
     return _fill(view, values, cap, count, ref, "matches only")
 

@@ -73,9 +73,10 @@ def _why_start_over(call: Call, before: View) -> str | None:
 def _make_room(call: Call, before: View) -> Decision:
     """Add the new messages, by the gentlest means that works."""
     tools = revise_tools(call, before) if before.length else first_tools(call)
-    room = block_room(call, tools, first=True) if before.block_room is None and call.offers else before.block_room
-    view = replace(before, tools=tools, block_room=room)
-    sent, allotment, fresh = _still_sent(call, before, room)
+    view = replace(before, tools=tools)
+    if call.offers and call.budget >= before.block_budget * _MUCH_LARGER:
+        view = replace(view, block_room=block_room(call, tools, first=True), block_budget=call.budget)
+    sent, allotment, fresh = _still_sent(call, before, view.block_room)
 
     def extended(view: View, arrived: Sequence[Slot]) -> Decision:
         return Decision(_finished(call, view, [*sent, *arrived], allotment, fresh=fresh), allotment)
@@ -91,8 +92,7 @@ def _make_room(call: Call, before: View) -> Decision:
     purge = withheld(call, plain.view.slots)
     cause = purge or _excess(call, plain.view)
     may_wait = not purge and size(call, plain.view) <= call.room
-    retried = before.length == len(call.history) and before.budget == call.budget
-    if not cause or (retried and may_wait):
+    if not cause or (may_wait and before.length == len(call.history)):  # A retry gets the same answer.
         return plain
 
     # Results that are too large to be sent whole, and on a first call too many tools, need no compaction.
@@ -105,7 +105,7 @@ def _make_room(call: Call, before: View) -> Decision:
         return capped
 
     # Where older copies of blocks have filled the window, they alone leave.
-    view = replace(view, block_room=reallotted.room)
+    view = replace(view, block_room=reallotted.room, block_budget=call.budget if call.offers else 0)
     history = [slot for slot in (*sent, *arrived) if not slot.recipe.block]
     if superseded(capped.view.slots):
         swept = _finished(call, view, history, reallotted, fresh=True)

@@ -56,8 +56,10 @@ def block_room(call: Call, tools: tuple[str, ...] | None, *, first: bool) -> int
     free = int(call.room * call.policy.trigger) - call.head.tokens(tools_for(call, tools))
     history = call.history[-1].total if call.history else 0
     floor, cap = call.limit("blocks", "floor"), call.limit("blocks", "cap")
-    room = max(int(free * _FIRST_CLAIM), int(free * _FILLED) - history)
-    if first and sum(Bid(call, offer).most for offer in call.offers if offer.state == "live") <= free - history:
+    wants = [(Bid(call, offer).most, offer.required) for offer in call.offers if offer.state == "live"]
+    required = min(sum(tokens for tokens, is_required in wants if is_required), int(free * _FILLED))
+    room = max(int(free * _FIRST_CLAIM), int(free * _FILLED) - history, required)
+    if first and sum(tokens for tokens, _ in wants) <= free - history:
         room = max(room, free - history)
     if (history_floor := call.limit("history", "floor")) is not None:
         room = min(room, free - min(history_floor, history))

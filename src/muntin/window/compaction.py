@@ -11,7 +11,10 @@ from muntin.window.rounds import Round
 from muntin.window.view import Slot, total
 
 _TAIL_SHARE = 0.1  # Of what a compaction keeps beyond the essentials. The digest has the rest.
+_TAIL_PAYS = 0.15  # The most that the digest gives up for a longer tail.
+_JUST_ASKED = 4  # Messages.
 _LONGEST_TAIL = 0.5  # Of the room beside the essentials, however long a tail the policy asks for.
+_SMALLEST_DIGEST = 300  # Below this, its preface leaves no room for the user's own words.
 _HEADROOM = 0.1  # Of the room beside the essentials, what always stays free.
 
 
@@ -22,7 +25,7 @@ def compact(call: Call, core: Essentials) -> list[Slot]:
     depth = call.policy.keep * (call.room * call.policy.trigger - core.tokens + newest)
     if (cap := call.limit("history", "cap")) is not None:
         depth = min(depth, call.policy.keep * cap)
-    spare = min(most, max(core.marker, int(depth)))
+    spare = min(most, max(core.marker, int(depth), min(_SMALLEST_DIGEST, left // 2)))
 
     kept = dict(core.slots)
     share = int(spare * _TAIL_SHARE)
@@ -32,7 +35,10 @@ def compact(call: Call, core: Essentials) -> list[Slot]:
     if evicted:
         shown = [slot for round in core.rounds for slot in kept.get(round, ())]
         digest = write_digest(
-            call, sorted(set(evicted)), shown, max(core.marker, min(spare - min(tail, 2 * share), most - tail))
+            call,
+            sorted(set(evicted)),
+            shown,
+            max(core.marker, min(spare - min(tail, int(spare * _TAIL_PAYS)), most - tail)),
         )
     return point_at_repeats(call, (), _arrange(call, core.rounds, kept, digest))
 
@@ -50,8 +56,8 @@ def _keep_tail(call: Call, rounds: Sequence[Round], kept: dict[Round, list[Slot]
         group = {member: prepared(call, member) for member in round.with_needs() if member not in kept}
         size = sum(map(total, group.values()))
         # The user's "yes" means nothing without the reply that it answers.
-        answered = round.sources[-1] + 1 == call.task_index and not round.has_results
-        allowed = most if round.sources[-1] >= asked_for else min(most, 2 * share if answered else share)
+        answered = round.sources[-1] + 1 == call.task_index and len(call.history) - round.sources[-1] <= _JUST_ASKED
+        allowed = most if round.sources[-1] >= asked_for or (answered and not round.has_results) else min(most, share)
         if spent + size > allowed:
             break
         kept |= group

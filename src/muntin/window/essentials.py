@@ -18,6 +18,7 @@ GAP = Recipe.own("gap", "[muntin: messages left out here]")
 _CAP_SHARE = 0.8  # Of the room that the other essentials leave, the most that results may take.
 _POLICY_SHARE = 0.95
 _CUT_TO = 0.5
+_LITTLE = 0.1  # History within this share of the budget is no reason to cut deeper.
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,12 @@ def essentials(call: Call, tools: Sequence[Tool], others: Mapping[str, int]) -> 
     free = call.room - needs.total()
     newest = [round for round in slots if round.needed_as == "the newest tool round"]
     older = [round for round in slots if round not in newest]
+    other_history = sum(call.history[n].tokens for round in rounds if round not in slots for n in round.sources)
     capped_by_policy = call.policy.result_cap or any(tool.cap for tool in call.policy.tools.values())
     for group, share in ((newest, _POLICY_SHARE if capped_by_policy else _CAP_SHARE), (older, _CAP_SHARE / 2)):
         cap = _common_cap([size for round in group for size in sizes[round]], int(free * share))
         # What cannot be whole anyway is cut deeper, so that the next step does not force another compaction.
-        target = int(cap * _CUT_TO) if len(slots) < len(rounds) else cap
+        target = int(cap * _CUT_TO) if other_history > call.room * _LITTLE else cap
         slots |= {round: [cap_results(call, slot, cap, target) for slot in slots[round]] for round in group}
         free -= sum(max(0, size - SMALLEST) for round in group for size in _reducible_sizes(call, slots[round]))
     return Essentials(rounds, slots, fixed, marker)

@@ -8,10 +8,11 @@ from heapq import nlargest
 from itertools import groupby
 
 from muntin.core.quoting import wrap
+from muntin.reducers import MIN_CAP, NO_MATCH, search
 from muntin.window.allocator import Candidate, Choices, Rendering
 from muntin.window.call import Call, speaks
 from muntin.window.passages import Passage, names_in, passages_at, stitch
-from muntin.window.steps import steps_at
+from muntin.window.steps import Step, steps_at
 from muntin.window.story import Story, Tellings
 from muntin.window.worth import Appraisal
 
@@ -19,6 +20,9 @@ _QUOTE_TOKENS = 12  # The tags around a quotation.
 _GAP_TOKENS = 4
 _MOST_OLD = 400  # Messages from beyond the horizon.
 _RECORD = 0.15  # A whole record also shows which values belong together.
+_ANSWER, _ANSWER_TOKENS, _MOST_ANSWERS = 60.0, 400, 3
+_LARGE = 0.75  # Of the budget.
+_QUESTION_LENGTH = 1000  # Characters. A longer request matches everything.
 _SOURCES = 3  # The places where one name may be listed.
 _ROOM_A_NAME = 60  # One list may hold a name for each so many tokens of the digest. A longer one is noise.
 _SHORT_LIST = 24
@@ -39,6 +43,7 @@ class Outline:
         self._call, self._appraisal, self._room = call, appraisal, room
         self._story = story = Story(call, evicted, appraisal.recency)
         self._events: list[Event] = []
+        self._by_step: dict[Step, Event] = {}
         self._sources: list[tuple[Event, Passage]] = []
 
         old = [n for n in evicted if n < appraisal.start]
@@ -50,6 +55,7 @@ class Outline:
             if n in told:
                 self._add_message(n)
         self._files = [self._candidate("files", tellings) for tellings in story.files(evicted)]
+        self._add_answers(evicted)
         self._add_quotes()
         self._add_names()
         parts = (offer for event in self._events for offer in (event.heading, *event.quotes, *event.names))
@@ -75,7 +81,7 @@ class Outline:
         history, story = self._call.history, self._story
         message, detailed = history[index].message, index >= self._appraisal.start
         for step in steps_at(history, index):
-            event = self._event("steps", story.step(step))
+            event = self._by_step[step] = self._event("steps", story.step(step))
             for at, part in (step.call_at, step.result_at) if detailed else ():
                 self._sources += [(event, passage) for passage in passages_at(history, at) if passage.part == part]
         if speaks(message):
@@ -96,6 +102,30 @@ class Outline:
         forms = [Rendering(text, count(text) + 1, value, names_in(text)) for text, value in dict(tellings).items()]
         return Candidate(layer, sorted(forms, key=lambda form: form.tokens))
 
+    def _add_answers(self, evicted: Sequence[int]) -> None:
+        """What the current request asks about, out of the large results that were fetched for it."""
+        call = self._call
+        if call.task_index is None or len(call.task) > _QUESTION_LENGTH:
+            return
+        fetched = [step for n in evicted if n > call.task_index for step in steps_at(call.history, n)]
+        large = [
+            step for step in fetched if call.history[step.result_at[0]].sizes[step.result_at[1]] > call.room * _LARGE
+        ]
+        for step in large[-_MOST_ANSWERS:]:
+            index, part = step.result_at
+            ref, cap = call.history[index].ref(part), max(MIN_CAP, min(_ANSWER_TOKENS, self._room // 3))
+            found = search(step.result.text, call.task, cap, call.sizer.count, ref=ref)
+            if step in self._by_step and not found.startswith(NO_MATCH):
+                self._add_quote(self._by_step[step], Passage("tool-output", part, 0, found, argument="found"), _ANSWER)
+
+    def _add_quote(self, event: Event, passage: Passage, value: float) -> None:
+        kind = (passage.voice, passage.argument)
+        tags = event.tags.setdefault(kind, Candidate("quotes", [Rendering("", _QUOTE_TOKENS)], event.heading))
+        form = Rendering(
+            passage.text, self._call.sizer.count(passage.text) + _GAP_TOKENS, value, passage.lines + passage.names
+        )
+        event.quotes[Candidate("quotes", [form], tags)] = passage
+
     def _add_quotes(self) -> None:
         worth, outdated = self._appraisal.worth, self._appraisal.outdated
         ranked = []
@@ -107,13 +137,7 @@ class Outline:
         # Between equal passages the newer wins, as it is the likelier to be current.
         for _, n in sorted(nlargest(self._room // 8, ranked), key=lambda pair: -pair[1]):
             event, passage = self._sources[n]
-            tags = event.tags.setdefault(
-                (passage.voice, passage.argument), Candidate("quotes", [Rendering("", _QUOTE_TOKENS)], event.heading)
-            )
-            tokens = self._call.sizer.count(passage.text) + _GAP_TOKENS
-            value = _RECORD * bool(passage.fields) + n * 1e-9
-            form = Rendering(passage.text, tokens, value, passage.lines + passage.names)
-            event.quotes[Candidate("quotes", [form], tags)] = passage
+            self._add_quote(event, passage, _RECORD * bool(passage.fields) + n * 1e-9)
 
     def _add_names(self) -> None:
         worth = self._appraisal.worth

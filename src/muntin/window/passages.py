@@ -25,6 +25,7 @@ _MOST_RECORDS = 2000
 _SHORTEST_LINE = 16
 _WORD = re.compile(r"(?<![<\\])(?:[\w#@/]|~/|\.\.?/)(?:[\w./#@-]|:(?=//|\d\d\b(?<=[T:]\d\d:\d\d))){2,199}")
 _NAME = re.compile(r"[\d_/]|\w\.\w|[a-z][A-Z]")
+_MEASURE = re.compile(r"[\d.]+(?:[mnµ]?s|[kKMG]i?[bB]|px)")
 _LINE_NUMBER = re.compile(r"^ {0,6}\d{1,6}[\t:→-]", re.M)
 _KEYED = re.compile(r"(?:\b(\w{1,60})=)?(\S+)")
 _NUMBERED = re.compile(r"\s*(?:\S+:)?\d+[\t:→-]")
@@ -76,7 +77,8 @@ class Passage:
 def names_in(text: str) -> tuple[str, ...]:
     """Ids, paths, dates and code identifiers: the words that cannot be guessed."""
     words = dict.fromkeys(word.rstrip(".-") for word in _WORD.findall(text))
-    return tuple(word for word in words if len(word) > 3 and (_NAME.search(word) or (word.isupper() and len(word) > 4)))
+    likely = (word for word in words if len(word) > 3 and (_NAME.search(word) or (word.isupper() and len(word) > 4)))
+    return tuple(word for word in likely if not _MEASURE.fullmatch(word))
 
 
 def lines_in(text: str) -> tuple[str, ...]:

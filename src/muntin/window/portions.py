@@ -33,7 +33,7 @@ class Portion:
         if shown is None or self.earlier is None:
             return False
         if shown.version == self.offer.version:
-            much_more_room = self.tokens > 2 * self.earlier.tokens
+            much_more_room = self.tokens > 2 * self.earlier.tokens or self.tokens >= self.original_tokens
             if not (shown.ref and self.tokens and (much_more_room or self._asked_about(self.earlier, shown))):
                 return True
         return bool(self.tokens) and shown.text_hash == self._text_hash

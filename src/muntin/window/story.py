@@ -17,7 +17,14 @@ from muntin.window.steps import Step, file_key, steps_at
 
 Tellings: TypeAlias = list[tuple[str, float]]
 
-_RULE = re.compile(r"\b(?:always|never|must|don['’]?t|do not|only|prefer|remember|from now on|make sure|avoid)\b", re.I)
+_RULE = re.compile(
+    r"\b(?:always|never|must|from now on|make sure|prefer)\b"
+    # Orders, as against "I don't have it" or "it is only a test".
+    r"|(?:^|[.!:,;\n-] ?|\b(?:please|and|but|also) )"
+    r"(?:don['’]?t|do not|only|remember|avoid|keep|answer|reply|respond|call me|stick to)\b"
+    r"|不要|必须|永远|始终|禁止|记住|ないで|必ず|絶対",
+    re.I,
+)
 _TESTS_PASSED = re.compile(r"\b\d{1,9} (?:tests? )?pass(?:ed|ing)\b")
 _RULES_WITHIN = 20_000  # Characters of a message.
 _RECENT_ASKS = 6
@@ -26,6 +33,7 @@ _SAYS_SOMETHING = 100  # Characters.
 _LONG_TURN = 8  # Steps.
 
 _ASK, _STANDING_RULE, _RECENT_ASK = 2.0, 30.0, 100.0
+_ALL_RULES = 100.0  # Shared among them: the fewer there are, the more each matters.
 _REMARK, _DIAGNOSIS, _REPLY, _CONCLUSION = 0.5, 3.0, 1.2, 12.0
 _ANSWERED = 30.0  # The reply that the newest user message responds to.
 _STEP, _NOTABLE_STEP = 0.5, 3.0
@@ -39,16 +47,21 @@ class Story:
         self._task_index = call.task_index
         self._asks = [n for n, message in enumerate(call.messages) if speaks(message)]
         self._next_ask = dict(zip(self._asks, [*self._asks[1:], len(call.history)], strict=False))
+        self._rules = {n for n in self._asks if _RULE.search(call.messages[n].text, 0, _RULES_WITHIN)}
         gone = set(evicted)
         self._recent_asks = [n for n in self._asks if n in gone][-_RECENT_ASKS:]
         self._last_change: dict[str, int] = {}
         self._last_success: dict[tuple[str, str], int] = {}
         self._work: dict[int, int] = {}  # For each reply, the steps taken since the user last spoke.
-        self._recoveries: set[Step] = set()  # The first check to pass after a failure and a change.
+        self._recoveries: set[Step] = set()  # What worked after a failure: another way, or a check after a change.
         steps, failing, changed = 0, False, False
+        previous: Step | None = None
         for n, message in enumerate(call.messages):
             for step in steps_at(call.history, n):
                 steps += 1
+                if previous and previous.failure and not step.failure and _another_way(previous, step):
+                    self._recoveries.add(step)
+                previous = step
                 if step.failure:
                     failing, changed = True, False
                 elif step.changes_state:
@@ -63,8 +76,7 @@ class Story:
 
     def is_standing(self, index: int) -> bool:
         """Whether a message is the first request or lays down a rule, which hold however old they are."""
-        text = self._history[index].message.text
-        return index in self._next_ask and (index == self._asks[0] or _RULE.search(text, 0, _RULES_WITHIN) is not None)
+        return index in self._rules or self._asks[:1] == [index]
 
     def ask(self, index: int, longest: int) -> Tellings:
         entry, recency = self._history[index], self._recency[index]
@@ -74,6 +86,7 @@ class Story:
         label = f"#{entry.number} {speaker(entry)} ({status}):"
         attached = "".join(f" [{part.kind} left out]" for part in entry.message.parts if isinstance(part, Media))
         value = _ASK * recency + _STANDING_RULE * self.is_standing(index)
+        value += _ALL_RULES / len(self._rules) if index in self._rules else 0
         value += _RECENT_ASK * recency * (index in self._recent_asks)
         tellings = [(f"{label} {inline(_gist(text), 400)}{attached}", value * 0.7)] if len(text) > 300 else []
         if entry.tokens < longest:
@@ -93,9 +106,10 @@ class Story:
         else:
             value = _REMARK * recency**1.5
         label, text = f"#{entry.number} {speaker(entry)}:", entry.message.text
+        limits = (2400, 600, 240) if index + 1 == self._task_index else (600, 240)
         if index + 1 != self._task_index:  # "Now let me run the tests" tells nothing that the next step does not.
             value *= min(1, len(text) / _SAYS_SOMETHING) ** 2
-        return [(f"{label} {inline(text, limit)}", value * min(1, limit / len(text)) ** 0.5) for limit in (600, 240)]
+        return [(f"{label} {inline(text, limit)}", value * min(1, limit / len(text)) ** 0.5) for limit in limits]
 
     def step(self, step: Step) -> Tellings:
         index, result = step.result_at[0], step.result.text.strip()
@@ -135,6 +149,10 @@ class Story:
             last = {verb: self._history[index].number for _, verb, index in seen}
             told = f"- {inline(seen[-1][0], 300)}: " + ", ".join(f"{verb} #{number}" for verb, number in last.items())
             yield [(told, _FILE * self._recency[seen[-1][2]] ** 0.5 * (1 + ("changed" in last)))]
+
+
+def _another_way(failed: Step, step: Step) -> bool:
+    return step.call.name == failed.call.name and not step.read_files and not step.changes_state
 
 
 def speaker(entry: Entry) -> str:

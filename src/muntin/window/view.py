@@ -15,7 +15,7 @@ from muntin.tokens.sizer import Sizer
 
 _WORTH_A_POINTER = 80
 _NOTE_LAYERS = {"digest": "digest", "gap": "digest", "recalled": "recalled", "block": "blocks"}
-_STORED = ("tools", "binding", "tool_choice", "budget", "block_room", "output", "output_tokens")
+_STORED = ("tools", "binding", "tool_choice", "budget", "block_room", "block_budget", "output", "output_tokens")
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +107,7 @@ class View:
     tool_choice: str = ""
     budget: int = 0  # The budget that last forced something out; 0 while nothing has been.
     block_room: int | None = None  # None until there are blocks.
+    block_budget: int = 0  # The budget that their room was settled for.
     output: str = ""  # A hash of the fields that blocks add to the output schema.
     output_tokens: int = 0
     # What is derived from the messages that have left. The views between two compactions share it.
