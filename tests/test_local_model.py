@@ -14,7 +14,7 @@ from muntin import Engine, Model, Policy, Report
 
 MODEL = "smollm2"
 BUDGET = 900
-TURNS = 11
+TURNS = 13
 SYSTEM = "You keep the records of a warehouse. Answer briefly."
 SCHEMA = {"type": "object", "properties": {"aisle": {"type": "string"}}, "required": ["aisle"]}
 TOOL = {"name": "inspect", "description": "Report on one aisle."}
