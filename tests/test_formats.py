@@ -378,7 +378,7 @@ def test_no_damage_raises_anything_but_an_input_error(format):
             for item in spelling.split(body).history:
                 spelling.canonical(item)
             envelope, messages = read(format, body)
-            spelling.faults(body)
+            spelling.faults(*spelling.read(body))
             spelling.own_schema(envelope)
             spelling.schema_text(envelope, {"type": "object"})
             wording = Wording(spelling, body)

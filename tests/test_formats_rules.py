@@ -186,9 +186,9 @@ def lengthen_lifetime(body):
 )
 def test_faults_agree_with_the_independent_checker(format, damage, complaint):
     body = loop(format, thinking="Hm.")
-    assert (FORMATS[format].faults(body), wire.fault(format, body)) == ([], None)
+    assert (FORMATS[format].faults(*FORMATS[format].read(body)), wire.fault(format, body)) == ([], None)
     damage(body)
-    assert complaint in "; ".join(FORMATS[format].faults(body))
+    assert complaint in "; ".join(FORMATS[format].faults(*FORMATS[format].read(body)))
     assert wire.fault(format, body)
 
 

@@ -91,6 +91,11 @@ class Message:
         return "\n".join(part.text for part in self.parts if isinstance(part, Text))
 
     @property
+    def sticky(self) -> bool:
+        """Whether it holds the provider's own state, such as its summary of earlier history."""
+        return any(isinstance(part, Opaque) and part.sticky for part in self.parts)
+
+    @property
     def has_media(self) -> bool:
         attached = (part for result in self.results for part in result.attachments)
         return any(isinstance(part, Media) for part in (*self.parts, *attached))

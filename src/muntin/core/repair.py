@@ -37,8 +37,7 @@ def mend(history: Sequence[Message], rules: Rules, *, start: int = 0, remote: bo
 
 
 def needs_opening(first: Message, rules: Rules, *, remote: bool) -> bool:
-    providers_summary = any(isinstance(part, Opaque) and part.sticky for part in first.parts)
-    return rules.leading_user and first.role == "assistant" and not remote and not providers_summary
+    return rules.leading_user and first.role == "assistant" and not remote and not first.sticky
 
 
 def orphaned(text: str) -> str:

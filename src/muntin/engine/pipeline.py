@@ -185,7 +185,7 @@ def _added_tokens(format: Format, head: Head, output: Output) -> int:
 def _nears_compaction(call: Call, decision: Decision) -> bool:
     """A short conversation never needs a summary, and is not charged for one."""
     history, cap = call.history[-1].total, call.limit("history", "cap")
-    half_full = 2 * size(call, decision.view) > call.room * call.policy.trigger
+    half_full = 2 * size(call, decision.view) > call.trigger
     return bool(decision.view.budget) or half_full or (cap is not None and 2 * history > cap)
 
 

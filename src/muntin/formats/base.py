@@ -113,12 +113,15 @@ class Format(ABC):
     def usage(self, usage: Json) -> Usage:
         """Read a response's usage, given as plain data."""
 
-    def faults(self, body: Mapping[str, object]) -> list[str]:
-        """The provider's own rules that a body breaks, beyond pairing and `rules`."""
+    def read(self, body: Mapping[str, object]) -> tuple[Envelope, Placed]:
+        """Decode a whole body."""
         outer, history, offset = self.split(body)
         envelope = self.envelope(outer)
         places = [f"{self.field}[{offset + n}]" for n in range(len(history))]
-        messages = [(self.decode(plain(item, at), at), at) for item, at in zip(history, places, strict=True)]
+        return envelope, [(self.decode(plain(item, at), at), at) for item, at in zip(history, places, strict=True)]
+
+    def faults(self, envelope: Envelope, messages: Placed) -> list[str]:
+        """The provider's own rules that a body breaks, beyond pairing and `rules`."""
         names = Counter(tool.name for tool in envelope.tools if tool.selectable)
         defined = {tool.name for tool in envelope.tools}
         return [

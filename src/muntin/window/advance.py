@@ -110,7 +110,7 @@ def _make_room(call: Call, before: View) -> Decision:
     if superseded(capped.view.slots):
         swept = _finished(call, view, history, reallotted, fresh=True)
         if not _excess(call, swept) and (
-            size(call, capped.view) <= _limit(call) or _has_room_to_grow(call, swept, history)
+            size(call, capped.view) <= call.trigger or _has_room_to_grow(call, swept, history)
         ):
             return Decision(swept, reallotted, cause)
 
@@ -151,11 +151,7 @@ def _still_sent(call: Call, before: View, room: int | None) -> tuple[list[Slot],
 def _has_room_to_grow(call: Call, view: View, history: Sequence[Slot]) -> bool:
     """Whether the history is within its floor, or takes at most half of what the rest leaves it."""
     tokens = total(history)
-    return tokens <= max(call.limit("history", "floor") or 0, (_limit(call) - size(call, view) + tokens) // 2)
-
-
-def _limit(call: Call) -> int:
-    return int(call.room * call.policy.trigger)
+    return tokens <= max(call.limit("history", "floor") or 0, (call.trigger - size(call, view) + tokens) // 2)
 
 
 def _finished(call: Call, view: View, slots: list[Slot], allotment: Allotment, *, fresh: bool) -> View:
@@ -177,7 +173,7 @@ def _finished(call: Call, view: View, slots: list[Slot], allotment: Allotment, *
 def _excess(call: Call, view: View) -> str | None:
     """The limit that a view is over, in words."""
     tokens, cap = size(call, view), call.limit("history", "cap")
-    limits = [("the budget", tokens, call.room), ("the trigger", tokens, _limit(call))]
+    limits = [("the budget", tokens, call.room), ("the trigger", tokens, call.trigger)]
     if cap is not None:
         limits.append(("the history's cap", total(slot for slot in view.slots if not slot.recipe.block), cap))
     if (cap := call.limit("blocks", "cap")) is not None and superseded(view.slots):

@@ -53,7 +53,7 @@ class Allotment:
 
 def block_room(call: Call, tools: tuple[str, ...] | None, *, first: bool) -> int:
     """The tokens that all blocks may take until the next compaction."""
-    free = int(call.room * call.policy.trigger) - call.head.tokens(tools_for(call, tools))
+    free = call.trigger - call.head.tokens(tools_for(call, tools))
     history = call.history[-1].total if call.history else 0
     floor, cap = call.limit("blocks", "floor"), call.limit("blocks", "cap")
     wants = [(Bid(call, offer).most, offer.required) for offer in call.offers if offer.state == "live"]

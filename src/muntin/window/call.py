@@ -49,6 +49,11 @@ class Call:
         """The budget in the sizer's tokens, which all of this package counts in."""
         return int(self.budget / self.scale)
 
+    @cached_property
+    def trigger(self) -> int:
+        """The size above which a compaction is due."""
+        return int(self.room * self.policy.trigger)
+
     def scaled(self, tokens: int) -> int:
         """The sizer's tokens as the provider's."""
         return ceil(tokens * self.scale - 1e-9)

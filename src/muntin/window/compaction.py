@@ -7,7 +7,7 @@ from muntin.window.call import Call
 from muntin.window.digest import write_digest
 from muntin.window.essentials import GAP, Essentials, prepared
 from muntin.window.results import point_at_repeats
-from muntin.window.rounds import Round
+from muntin.window.rounds import NEWEST_ROUND, Round
 from muntin.window.view import Slot, total
 
 _TAIL_SHARE = 0.1  # Of what a compaction keeps beyond the essentials. The digest has the rest.
@@ -19,7 +19,7 @@ _HEADROOM = 0.1  # Of the room beside the essentials, what always stays free.
 
 
 def compact(call: Call, core: Essentials) -> list[Slot]:
-    newest = sum(total(slots) for round, slots in core.slots.items() if round.needed_as == "the newest tool round")
+    newest = sum(total(slots) for round, slots in core.slots.items() if round.needed_as == NEWEST_ROUND)
     left = call.room - core.tokens
     most = max(min(left, core.marker), int(left * (1 - _HEADROOM)))
     depth = call.policy.keep * (call.room * call.policy.trigger - core.tokens + newest)

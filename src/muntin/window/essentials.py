@@ -10,7 +10,7 @@ from muntin.core.recipes import Recipe
 from muntin.window.call import Call
 from muntin.window.digest import marker_tokens
 from muntin.window.results import SMALLEST, cap_results, results_in, tidy
-from muntin.window.rounds import Round, rounds_of
+from muntin.window.rounds import NEWEST_ROUND, Round, rounds_of
 from muntin.window.thinking import strip
 from muntin.window.view import Slot, total
 
@@ -65,7 +65,7 @@ def essentials(call: Call, tools: Sequence[Tool], others: Mapping[str, int]) -> 
 
     # Results share what is left above their smallest forms. Older ones yield to the newest.
     free = call.room - needs.total()
-    newest = [round for round in slots if round.needed_as == "the newest tool round"]
+    newest = [round for round in slots if round.needed_as == NEWEST_ROUND]
     older = [round for round in slots if round not in newest]
     other_history = sum(call.history[n].tokens for round in rounds if round not in slots for n in round.sources)
     capped_by_policy = call.policy.result_cap or any(tool.cap for tool in call.policy.tools.values())

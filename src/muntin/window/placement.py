@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 from muntin.core.data import fingerprint
-from muntin.core.messages import Opaque
 from muntin.core.quoting import wrap
 from muntin.core.recipes import Recipe, Shown
 from muntin.window.allotment import Allotment
@@ -12,6 +11,7 @@ from muntin.window.view import Slot
 
 # Notices that are sent again only when they change are tracked like blocks, under names that no block can have.
 _FIELDS, _SHORTFALL = " fields", " shortfall"
+_WITHDRAWN = {"live": "has changed", "failed": "could not be read just now"}
 
 
 def end_of_user_turn(slots: Sequence[Slot]) -> int:
@@ -48,16 +48,10 @@ def place_blocks(call: Call, slots: list[Slot], allotment: Allotment, *, fresh: 
     for portion in portions.values():
         if portion.tokens and not portion.held:
             (early if fresh and portion.offer.stable else late).append(portion.slot())
-    failed = {offer.name for offer in call.offers if offer.state == "failed"}
+    reasons = {offer.name: _WITHDRAWN[offer.state] for offer in call.offers if offer.state in _WITHDRAWN}
     for name in in_view:
         if name not in (_FIELDS, _SHORTFALL) and not (name in portions and portions[name].in_view):
-            why = (
-                "has changed"
-                if name in portions
-                else "could not be read just now"
-                if name in failed
-                else "no longer applies"
-            )
+            why = reasons.get(name, "no longer applies")
             late.append(_withdrawal(call, name, f'Block "{name}" {why}. Do not rely on the earlier copy.'))
     if line := allotment.fields_line(call):
         late += _unless_in_view(call, in_view, _FIELDS, line)
@@ -101,7 +95,7 @@ def withheld(call: Call, slots: Sequence[Slot]) -> str | None:
 
 def _must_lead(slot: Slot) -> bool:
     """Results for calls on the provider's server, and the provider's own summary, cannot be preceded."""
-    return slot.message.role == "tool" or any(isinstance(part, Opaque) and part.sticky for part in slot.message.parts)
+    return slot.message.role == "tool" or slot.message.sticky
 
 
 def _unless_in_view(call: Call, in_view: Mapping[str, Slot], name: str, text: str) -> list[Slot]:

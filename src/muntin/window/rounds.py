@@ -8,6 +8,7 @@ from muntin.core.recipes import Recipe
 from muntin.window.call import Call, speaks
 from muntin.window.thinking import has_signed_thinking
 
+NEWEST_ROUND = "the newest tool round"
 _FEW_SYSTEM_MESSAGES = 10
 _SYSTEM_SHARE = 0.3  # Of the budget, the most that older system messages within the history may hold on to.
 
@@ -96,7 +97,7 @@ def _link_reasoning(call: Call, rounds: Sequence[Round]) -> None:
 
 def _keep_standing(call: Call, rounds: Sequence[Round]) -> None:
     for round in rounds:
-        if any(isinstance(part, Opaque) and part.sticky for part in _parts(call, round)):
+        if any(call.messages[n].sticky for n in round.sources):
             round.needed_as = "the provider's own state"
         if call.pinned.intersection(round.sources):
             round.needed_as = "pinned messages"
@@ -111,7 +112,7 @@ def _keep_standing(call: Call, rounds: Sequence[Round]) -> None:
 
 def _keep_current_turn(call: Call, rounds: Sequence[Round]) -> None:
     if call.head.envelope.remote and rounds[0].role == "tool":
-        rounds[0].needed_as = "the newest tool round"
+        rounds[0].needed_as = NEWEST_ROUND
     # A screenshot that an agent returns as a user message is no new request.
     users = [n for n, round in enumerate(rounds) if round.role == "user"]
     asked = next(
@@ -125,4 +126,4 @@ def _keep_current_turn(call: Call, rounds: Sequence[Round]) -> None:
         if call.task_index in round.sources or n == asked or n in users[-1:]:
             round.needed_as = "the newest user message"
     for round in [*[round for round in replies if round.has_results][-1:], *replies[-1:]]:
-        round.needed_as = "the newest tool round"
+        round.needed_as = NEWEST_ROUND
