@@ -1,72 +1,130 @@
 """How ingestion and queries scale, by words alone: `uv run python benchmarks/retrieval.py`.
 
-The text is generated, with words of Zipf's frequencies. Times are on the wall clock, with the store in a file.
+The text is generated, with words of Zipf's frequencies, and the store is a file. Each kind of work has a new process.
+Times are CPU time. Memory is how far the work raises that process's peak, once a small store has warmed it up.
 """
 
 import random
+import resource
+import sys
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 from tempfile import TemporaryDirectory
 
 from muntin import Engine, Policy
 
-FACTS_EACH = 200
-QUERIES = 100
-USERS, TURNS, OTHERS_TURNS, SITTING = 100, 10_000, 200, 20
+FEW, MANY = 1_000, 10_000  # Documents, and a user's turns.
+FACTS_EACH, SITTING = 10, 20
+QUERIES, ADDITIONS = 50, 15
+POLICY = Policy(embedder="none", llm=None)
 
 chance = random.Random(0)
 WORDS = ["".join(chance.choices("bcdfgklmnprstvz" + "aeiou" * 2, k=chance.randint(4, 10))) for _ in range(30_000)]
 FREQUENCIES = list(accumulate(1 / (rank + 20) for rank in range(len(WORDS))))
+
+Figures = Iterator[tuple[str, float]]
 
 
 def sentence(words: int) -> str:
     return " ".join(chance.choices(WORDS, cum_weights=FREQUENCIES, k=words)).capitalize() + "."
 
 
-def timed(call) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+def document() -> str:
+    return "\n\n".join([f"# {sentence(3)[:-1]}", *(sentence(14) for _ in range(FACTS_EACH))])
 
 
-def show(name: str, query) -> float:
-    first, *later = (1000 * timed(lambda: query(sentence(6))) for _ in range(QUERIES + 1))
-    print(f"{name}: median {median(later):.1f} ms, 95th {quantiles(later, n=20)[-1]:.1f} ms, first {first:.0f} ms")
-    return median(later)
+def milliseconds(call: Callable[[], object], times: int = 1, before: Callable[[int], object] = int) -> float:
+    taken = []
+    for n in range(times):
+        before(n)
+        start = time.process_time()
+        call()
+        taken.append(time.process_time() - start)
+    return 1000 * median(taken)
 
 
-def documents(engine: Engine, facts: int) -> tuple[float, float]:
-    texts = ["\n\n".join(sentence(14) for _ in range(FACTS_EACH)) for _ in range(facts // FACTS_EACH)]
-    seconds = timed(lambda: [engine.documents.add_text(text, source=f"{n}.md") for n, text in enumerate(texts)])
-    print(f"{sum(document.facts for document in engine.documents.list()):,} facts took {seconds:.1f} s to add")
-    show("  synthesizer", engine.documents.context)
-    return seconds, show("  fact_checker", lambda task: engine.documents.context(task, role="fact_checker"))
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def memory(engine: Engine) -> None:
-    start = datetime(2020, 1, 1, tzinfo=UTC)
-    for user in range(USERS):
-        for day in range((OTHERS_TURNS if user else TURNS) // SITTING):
+def add_one_by_one(engine: Engine, files: Path) -> Figures:
+    documents = engine.tenant("singly").documents
+    yield "ms", milliseconds(lambda: all(documents.add_text(f.read_text(), source=f.name) for f in files.iterdir()))
+
+
+def add_a_folder(engine: Engine, files: Path) -> Figures:
+    yield "ms", milliseconds(lambda: engine.documents.add(files))
+    yield "ms again, unchanged", milliseconds(lambda: engine.documents.add(files))
+
+
+def query_documents(engine: Engine, files: Path) -> Figures:
+    def query() -> None:
+        engine.documents.context(sentence(6))
+
+    def put(n: int) -> None:
+        engine.documents.add_text(document(), source=f"more/{n}.md")
+
+    yield "ms at first", milliseconds(query)
+    yield "ms later", milliseconds(query, QUERIES)
+    yield "ms after adding one", milliseconds(query, ADDITIONS, put)
+    yield "ms after replacing one", milliseconds(query, ADDITIONS, put)
+
+
+def observe_turns(engine: Engine, files: Path) -> Figures:
+    def observe() -> None:
+        for day in range(len(list(files.iterdir())) // SITTING):
             turns = [{"role": ("user", "assistant")[n % 2], "content": sentence(18)} for n in range(SITTING)]
-            engine.memory.observe(turns, user=str(user), at=start + timedelta(day))
-    engine.memory.flush()
-    few = show(f"memory, {OTHERS_TURNS} turns", lambda query: engine.memory.context(query, user="1"))
-    many = show(f"memory, {TURNS:,} turns among {USERS} users", lambda query: engine.memory.context(query, user="0"))
-    print(f"{TURNS // OTHERS_TURNS}x the turns take {many / few:.1f}x as long")
+            engine.memory.observe(turns, user="ada", at=datetime(2020, 1, 1, tzinfo=UTC) + timedelta(day))
+        engine.memory.flush()
+
+    yield "ms", milliseconds(observe)
 
 
-def main() -> None:
-    with (
-        TemporaryDirectory() as folder,
-        Engine(Path(folder) / "s.db", policy=Policy(embedder="none", llm=None)) as engine,
-    ):
-        small, large = (documents(engine.tenant(str(facts)), facts) for facts in (10_000, 100_000))
-        print(f"10x the facts take {large[0] / small[0]:.1f}x as long to add, and {large[1] / small[1]:.1f}x to query")
-        memory(engine)
+def query_turns(engine: Engine, files: Path) -> Figures:
+    def query() -> None:
+        engine.memory.context(sentence(6), user="ada")
+
+    def say(_: int) -> None:
+        engine.memory.observe({"role": "user", "content": sentence(18)}, user="ada")
+
+    yield "ms at first", milliseconds(query)
+    yield "ms later", milliseconds(query, QUERIES)
+    yield "ms after one more", milliseconds(query, ADDITIONS, say)
+
+
+def measured(work: Callable[[Engine, Path], Figures], folder: Path) -> dict[str, float]:
+    with Engine(policy=POLICY) as small:
+        small.documents.add_text(text := document(), source="warm.md")
+        small.documents.context(text)
+        small.memory.observe({"role": "user", "content": text}, user="ada")
+        small.memory.flush()
+        small.memory.context(text, user="ada")
+    with Engine(folder / "store.db", policy=POLICY) as engine:
+        before = peak_megabytes()
+        return {**dict(work(engine, folder / "files")), "MB": peak_megabytes() - before}
+
+
+def main(root: Path) -> None:
+    folders = [root / str(size) for size in (FEW, MANY)]
+    for size, folder in zip((FEW, MANY), folders, strict=True):
+        (folder / "files").mkdir(parents=True)
+        for n in range(size):
+            (folder / "files" / f"{n}.md").write_text(document())
+    print(f"{f'Documents of {FACTS_EACH} facts, or turns':42}{FEW:10,}{MANY:10,}{'Ratio':>8}")
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
+        for work in (add_one_by_one, add_a_folder, query_documents, observe_turns, query_turns):
+            few, many = (processes.submit(measured, work, folder).result() for folder in folders)
+            for figure in few:
+                name = f"{work.__name__.replace('_', ' ')}: {figure}"
+                ratio = f"{many[figure] / few[figure]:.1f}" if few[figure] else "-"
+                print(f"{name:42}{few[figure]:10,.1f}{many[figure]:10,.1f}{ratio:>8}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    with TemporaryDirectory() as temporary:
+        main(Path(temporary))
