@@ -175,6 +175,27 @@ def test_another_process_is_seen_to_add_and_remove(tmp_path):
         assert reader.documents.context("lunch").text == ""
 
 
+def test_a_long_lived_engine_finds_what_a_new_one_does(tmp_path):
+    chance = random.Random(0)
+    with Engine(tmp_path / "store.db") as engine:
+        for step in range(25):
+            source, topic = f"{chance.randrange(6)}.md", chance.choice(TOPICS[:3])
+            if chance.random() < 0.3 and source in {document.source for document in engine.documents.list()}:
+                engine.documents.remove(source)
+            else:
+                metadata = chance.choice([{}, {"name": "manual", "version": step}])
+                engine.documents.add_text(manual(step, [topic]), source=source, metadata=metadata)
+            with Engine(tmp_path / "store.db") as new:
+                assert engine.documents.context(topic, budget=200) == new.documents.context(topic, budget=200)
+
+
+def test_only_a_new_document_is_read_for_the_next_query(documents, monkeypatch):
+    documents.context("billing")
+    monkeypatch.setattr("muntin.store.documents.DocumentRows.every", lambda _: pytest.fail("all were read again"))
+    documents.add_text("Pallets weigh 20 kg.", source="pallets.md")
+    assert "20 kg" in documents.context("pallets").text
+
+
 def test_what_an_earlier_analyser_stored_is_coded_again(tmp_path, monkeypatch):
     with monkeypatch.context() as earlier, Engine(tmp_path / "s.db") as engine:
         earlier.setattr(library, "ANALYSER", "0")

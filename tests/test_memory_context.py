@@ -34,6 +34,15 @@ def engine():
         yield opened
 
 
+def test_sessions_that_take_turns_rank_in_a_long_lived_engine_as_in_a_new_one(tmp_path):
+    policy = Policy(memory={"strategies": []})
+    with Engine(tmp_path / "store.db", policy=policy) as engine:
+        for n, session in enumerate("aababcca"):
+            engine.memory.observe(user(f"Boiler {n} hums." + " So it goes." * n), user="u", session=session)
+            with Engine(tmp_path / "store.db", policy=policy) as new:
+                assert engine.memory.context("boiler 3", user="u") == new.memory.context("boiler 3", user="u")
+
+
 def test_a_turn_is_found_at_once_with_its_speaker_date_and_event(engine):
     [event] = engine.memory.observe([user("The boiler code is 4471.", name="Ada")], user="u", at="2025-03-10")
     context = engine.memory.context("boiler code?", user="u")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from muntin.core.data import Json
 from muntin.core.errors import InputError
 from muntin.core.options import suggest
-from muntin.documents.catalogue import catalogue
+from muntin.documents.catalogue import catalogue, document_of
 from muntin.documents.conflicts import shelved
 from muntin.documents.files import key_of
 from muntin.documents.model import FACTS, SUMMARIES, Capsule, Document, Excerpt
@@ -62,26 +62,27 @@ class Archive:
     def __init__(self, library: Library, tenant: str) -> None:
         self._library, self._tenant = library, tenant
         self._facts, self._summaries = Shelf(tenant, "", FACTS), Shelf(tenant, "", SUMMARIES)
-        self.database = library.database
+        self._database = library.database
         self.rows = DocumentRows(library.database, tenant)
 
     def writing(self) -> AbstractContextManager[Transaction]:
-        return self.database.transaction(self._tenant, "")
+        return self._database.transaction(self._tenant, "")
 
     def find(self, name: str) -> list[Row]:
         """The document with this source, or else those that were read from this path."""
-        if rows := self.rows.named(name) or self.rows.of_file(key_of(Path(name), self.database.path)):
+        if rows := self.rows.named(name) or self.rows.of_file(key_of(Path(name), self._database.path)):
             return rows
         sources = [row.source for row in self.rows.every()]
         hint = suggest(name, [source for source in sources if source.endswith(f"/{name}")] or sources)
         raise InputError(f"no document has the source {name!r}" + (f"; {hint}" if hint.endswith("?") else ""))
 
     def contents(self, name: str) -> Contents:
+        successors = catalogue(self._library, self._tenant).successors
         with self.writing():  # So that no replacement comes between the reads.
             row, *others = self.find(name)
             if others:
                 raise InputError(f"{name} holds {len(others) + 1} documents; name one, such as {row.source!r}")
-            [document] = (each for each in catalogue(self.database, self._tenant) if each.id == row.id)
+            document = document_of(row, successors.get(row.source))
             return Contents(document, self.rows.text(row.source), self._excerpts(self._summaries, row), self.facts(row))
 
     def facts(self, row: Row) -> tuple[Excerpt, ...]:
@@ -104,13 +105,14 @@ class Archive:
             self._unshelve(db, row)
         details = {"listed": draft.listed, "made": made}
         self.rows.insert(db, Row(draft.facts.card.id, source, file, time.time_ns() // 1000, details), draft.text)
-        self._library.add(db, self._facts, draft.facts)
+        self._library.add(db, self._facts, draft.facts._replace(card=draft.facts.card._replace(label=source)))
         self._library.add(db, self._summaries, draft.summary)
 
-    def supersede(self, db: Transaction, source: str, olders: Collection[str]) -> None:
+    def supersede(self, db: Transaction, source: str, olders: Collection[str], *, is_new: bool) -> None:
         """Only beside a `put` of the source, which tells readers that the catalogue has changed."""
         self.rows.link(db, source, {row.source for older in olders for row in self.find(older)})
-        refuse_cycle(self.rows.successions())
+        if not is_new:  # Nothing can have been said to supersede a new one.
+            refuse_cycle(self.rows.successions())
 
     def discard(self, db: Transaction, row: Row) -> None:
         self._unshelve(db, row)

@@ -25,7 +25,7 @@ _RANKINGS = {FACTS: Ranking(0.7, 0.2, nearest=150), SUMMARIES: Ranking(0.3, 0.3)
 
 
 @dataclass(frozen=True)
-class Reader:
+class Briefer:
     library: Library
     tenant: str
     policy: Policy
@@ -36,16 +36,18 @@ class Reader:
 
     def briefing(self, task: str, role: str, budget: int, where: Mapping[str, object] | None = None) -> Briefing:
         """Enough finds for any budget up to this one."""
-        reader, query = role_named(role, self.policy), checked_query(task, "task")
-        wanted = Filter(reader.where, where)
-        shares = {layer: share for layer, share in ((SUMMARIES, reader.summaries), (FACTS, reader.facts)) if share}
+        named, query = role_named(role, self.policy), checked_query(task, "task")
+        wanted = Filter(named.where, where)
+        shares = {layer: share for layer, share in ((SUMMARIES, named.summaries), (FACTS, named.facts)) if share}
         for layer in shares:
             self.library.meaning.fill(self._shelf(layer))
 
         def read() -> Briefing:
-            live = {d.id: d for d in self._catalogue() if d.superseded_by is None and wanted.passes(d)}
+            known = catalogue(self.library, self.tenant)
+            live = wanted.passing(known.live)
+            among = None if len(live) == len(known.entries) else frozenset(live)
             # Facts are searched for every role, as a summary may leave out the value that contradicts another.
-            searches = {layer: Search(self.library, self._shelf(layer), live) for layer in (*shares, FACTS)}
+            searches = {layer: Search(self.library, self._shelf(layer), among) for layer in shares | {FACTS: 0}}
             finds = [
                 find
                 for layer, search in searches.items()
@@ -54,21 +56,13 @@ class Reader:
             own = [searches[layer] for layer in shares]
             briefing = Briefing(finds, shares, own, self.policy.counter or counter(), live)
             if not live:
-                briefing.warnings += (
-                    "no document passes the filter" if self._catalogue() else "there are no documents",
-                )
+                briefing.warnings += ("no document passes the filter" if known.entries else "there are no documents",)
             return briefing
 
         return self.library.steadily(self._shelf(FACTS), read)
 
     def _shelf(self, layer: str) -> Shelf:
         return Shelf(self.tenant, "", layer)
-
-    def _catalogue(self) -> list[Document]:
-        memo = self.library.open(self._shelf(FACTS)).memo
-        if Document not in memo:
-            memo[Document] = catalogue(self.library.database, self.tenant)
-        return list(memo[Document])
 
 
 def _room(layer: str, shares: Mapping[str, float], budget: int) -> int:
@@ -79,6 +73,7 @@ def _room(layer: str, shares: Mapping[str, float], budget: int) -> int:
 def _finds(search: Search, layer: str, query: str, budget: int, documents: Mapping[str, Document]) -> list[Find]:
     scores, rivals = search.scores(query, dict.fromkeys(terms(query), 1.0), _RANKINGS[layer]), _RIVALS[layer]
     hits = [hit for n, hit in enumerate(search.best(scores, budget, rivals)) if hit.score >= _WEAKEST or n < rivals]
+    hits = [hit for hit in hits if hit.card.id in documents]  # One may have been added since the catalogue was read.
     odds = Odds(query)
     matches = list(map(odds.of, hits))
     # One stray word of a longer task is all that documents on another subject have.

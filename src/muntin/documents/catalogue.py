@@ -1,26 +1,77 @@
 """A tenant's documents, and which of them are live."""
 
-from collections.abc import Sequence
-from datetime import UTC, datetime
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from muntin.documents.model import Document
+from muntin.core.data import dumps
+from muntin.core.events import from_ticks
+from muntin.documents.model import FACTS, Document
 from muntin.documents.versions import successors
-from muntin.store.database import Database
-from muntin.store.documents import DocumentRows
+from muntin.retrieval.library import Library
+from muntin.store.documents import DocumentRows, Row
+from muntin.store.shelves import Revision, Shelf
+
+_FEW = 100  # Up to so many rows are fetched one by one.
+_BYTES_EACH, _BYTES_A_CHARACTER = 1000, 4  # Of a document in memory, and of its title and metadata.
 
 
-def catalogue(database: Database, tenant: str) -> Sequence[Document]:
-    """All of them, oldest first. Whatever changes the result also changes the revision of the facts shelf."""
-    stored = DocumentRows(database, tenant)
-    rows = stored.every()
-    newer = successors({row.source: row.details["listed"]["metadata"] for row in rows}, stored.successions())
-    return [
-        Document(
-            id=row.id,
-            source=row.source,
-            added=datetime.fromtimestamp(row.added / 1e6, UTC),
-            superseded_by=newer.get(row.source),
-            **row.details["listed"],
-        )
-        for row in rows
-    ]
+class _Entry(NamedTuple):
+    document: Document  # As if nothing superseded it.
+    bytes: int
+
+
+class Catalogue(NamedTuple):
+    """Whatever changes it also changes the revision of the facts shelf."""
+
+    revision: Revision | None
+    entries: Mapping[str, _Entry]  # By id, as is `live`.
+    live: Mapping[str, Document]
+    successors: Mapping[str, str]  # By source.
+
+
+def catalogue(library: Library, tenant: str) -> Catalogue:
+    """From the cache, so its documents must not reach a caller. After a change, only the new ones are read."""
+    shelf = Shelf(tenant, "", FACTS)
+    corpus, known = library.open(shelf), library.memos.get(shelf) or Catalogue(None, {}, {}, {})
+    if known.revision == corpus.revision:
+        return known
+    stored = DocumentRows(library.database, tenant)
+    entries = {card.id: entry for card in corpus.cards if (entry := known.entries.get(card.id))}
+    new = {card.id: card.label for card in corpus.cards if card.id not in entries}
+    entries |= {row.id: _entry(row) for row in _rows(stored, new.values()) if row.id in new}
+    documents = [entry.document for entry in entries.values()]
+    newer = _successors(documents, stored)
+    live = {each.id: each for each in documents if each.source not in newer}
+    fresh = Catalogue(corpus.revision, entries, live, newer)
+    library.memos.put(shelf, fresh, _BYTES_EACH + sum(entry.bytes for entry in entries.values()))
+    return fresh
+
+
+def listed(stored: DocumentRows) -> list[Document]:
+    """All of them, oldest first."""
+    documents = list(map(document_of, stored.every()))
+    newer = _successors(documents, stored)
+    return [replace(each, superseded_by=newer[each.source]) if each.source in newer else each for each in documents]
+
+
+def document_of(row: Row, superseded_by: str | None = None) -> Document:
+    added = from_ticks(row.added)
+    return Document(id=row.id, source=row.source, added=added, superseded_by=superseded_by, **row.details["listed"])
+
+
+def _rows(stored: DocumentRows, sources: Collection[str]) -> list[Row]:
+    """At least those with these sources. One is blank if its bundle was stored without a label."""
+    if len(sources) > _FEW or not all(sources):
+        return stored.every()
+    return [row for source in sources for row in stored.named(source)]
+
+
+def _entry(row: Row) -> _Entry:
+    document = document_of(row)
+    characters = len(document.title) + (len(dumps(document.metadata)) if document.metadata else 0)
+    return _Entry(document, _BYTES_EACH + _BYTES_A_CHARACTER * characters)
+
+
+def _successors(documents: Sequence[Document], stored: DocumentRows) -> dict[str, str]:
+    return successors({document.source: document.metadata for document in documents}, stored.successions())

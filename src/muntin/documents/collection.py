@@ -9,11 +9,11 @@ from muntin.core.policy import Policy
 from muntin.documents import arguments as check
 from muntin.documents.answering import Answer
 from muntin.documents.archive import Archive, Contents
-from muntin.documents.catalogue import catalogue
+from muntin.documents.briefer import Briefer
+from muntin.documents.catalogue import listed
 from muntin.documents.files import find_files
 from muntin.documents.ingestion import Ingested, Ingestion
 from muntin.documents.model import Document
-from muntin.documents.reader import Reader
 from muntin.retrieval.context import Context
 from muntin.retrieval.library import Library
 
@@ -88,7 +88,7 @@ class Documents:
 
     def list(self) -> Sequence[Document]:
         """All documents, superseded ones too, oldest first."""
-        return catalogue(self._library.database, self._tenant)
+        return listed(self._archive.rows)
 
     def show(self, source: Name) -> Contents:
         """A document's text, summary and facts, by its source or the path of its file."""
@@ -107,7 +107,7 @@ class Documents:
         where: Mapping[str, object] | None = None,
     ) -> Context:
         """Cited passages for a task, from the layers that the role reads, among documents whose metadata matches."""
-        return Reader(self._library, self._tenant, self._policy).context(task, role, budget, where)
+        return Briefer(self._library, self._tenant, self._policy).context(task, role, budget, where)
 
     def ask(
         self,

@@ -21,8 +21,11 @@ class Filter:
                     raise InputError(f"where: {key!r:.60} must be a key with a text, number or date, or a list of them")
                 self._wanted.append((key, _spellings(given)))
 
-    def passes(self, document: Document) -> bool:
-        known = {"source": document.source, **document.metadata} if self._wanted else {}
+    def passing(self, documents: Mapping[str, Document]) -> Mapping[str, Document]:
+        return {id: each for id, each in documents.items() if self._passes(each)} if self._wanted else documents
+
+    def _passes(self, document: Document) -> bool:
+        known = {"source": document.source, **document.metadata}
         return all(key in known and values & _spellings(known[key]) for key, values in self._wanted)
 
 

@@ -179,7 +179,7 @@ class Ingestion:
             made = made._replace(part=_Made.of(row).part if row else part.name, pending=part.pending)
             self.archive.put(db, source, row.file if row else given.file, part.draft, made)
             if self.supersedes is not None:
-                self.archive.supersede(db, source, self._olders)
+                self.archive.supersede(db, source, self._olders, is_new=row is None)
             yield Ingested(source, "replaced" if row else "added", warnings=part.warnings)
         if any(part.draft for part in parts):
             for row in earlier.values():

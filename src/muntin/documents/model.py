@@ -14,7 +14,8 @@ from muntin.store.shelves import Passage
 # under Markdown headings. Readers turn HTML and Office files into "markdown", and tables of data into "records".
 Markup: TypeAlias = Literal["markdown", "rst", "text", "code", "records"]
 
-FACTS, SUMMARIES = "facts", "summaries"  # The names of the shelves. On both, a document's bundle has its id.
+# The names of the shelves. On both, a document's bundle has its id; among the facts, its label is its source.
+FACTS, SUMMARIES = "facts", "summaries"
 
 
 @dataclass(frozen=True)

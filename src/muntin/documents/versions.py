@@ -52,11 +52,11 @@ def doubts(metadata: Metadata) -> Iterator[str]:
 def _implied(documents: Mapping[str, Metadata]) -> Iterator[Succession]:
     """Among namesakes the highest version wins, and among those that this leaves, the latest date."""
     families: dict[str, dict[str, Metadata]] = defaultdict(dict)
-    for source in sorted(documents):
+    for source in sorted(filter(documents.get, documents)):
         if identity := _identity(documents[source]):
             families[identity][source] = documents[source]
     measures: tuple[Callable[[Metadata], Any], ...] = (_version, _date)
-    for family in families.values():
+    for family in (family for family in families.values() if len(family) > 1):
         for measure in measures:
             ranks = {source: rank for source, metadata in family.items() if (rank := measure(metadata)) is not None}
             newest = max(ranks, key=ranks.__getitem__, default="")

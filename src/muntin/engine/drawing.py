@@ -13,7 +13,7 @@ from muntin.core.history import Owner
 from muntin.core.offers import DOCUMENTS, MEMORY, Drawn, Level, Offer
 from muntin.core.options import checked_budget
 from muntin.core.policy import Policy
-from muntin.documents.reader import Reader
+from muntin.documents.briefer import Briefer
 from muntin.documents.roles import role_named
 from muntin.engine.options import FitOptions
 from muntin.engine.processing import queries
@@ -59,9 +59,9 @@ class Drawing:
             reminder = partial(recollector.reminder, known=known, unseen=str(options.get("unseen") or ""))
             yield self._offer(MEMORY, self._limit(self.policy.memory.budget, whole), reminder)
         if role is not None:
-            reader, named = Reader(self.library, self.owner.tenant, self.policy), role_named(role, self.policy)
+            briefer, named = Briefer(self.library, self.owner.tenant, self.policy), role_named(role, self.policy)
             own = ceil(named.budget * need(self._queries[0])) if named.adaptive else named.budget
-            yield self._offer(DOCUMENTS, self._limit(own, whole), lambda task, n: reader.briefing(task, role, n))
+            yield self._offer(DOCUMENTS, self._limit(own, whole), lambda task, n: briefer.briefing(task, role, n))
 
     def _limit(self, own: int, whole: int | None) -> int:
         """In a conversation, copies pile up, and each sweep of them costs the cache."""

@@ -5,8 +5,8 @@ from functools import cache
 
 from muntin.core.document_policy import Role
 from muntin.core.policy import Policy
+from muntin.documents.briefer import Briefer
 from muntin.documents.model import FACTS
-from muntin.documents.reader import Reader
 from muntin.research.search import FULL, SearchResult
 from muntin.retrieval.library import Library
 from muntin.store.documents import DocumentRows
@@ -23,7 +23,7 @@ class OwnDocuments:
 
     def __init__(self, library: Library, tenant: str, policy: Policy) -> None:
         self._library, self._shelf = library, Shelf(tenant, "", FACTS)
-        self._reader = Reader(library, tenant, policy.model_copy(update={"roles": {_ROLE: Role(facts=1)}}))
+        self._briefer = Briefer(library, tenant, policy.model_copy(update={"roles": {_ROLE: Role(facts=1)}}))
         self._rows = DocumentRows(library.database, tenant)
 
     def revision(self) -> Revision:
@@ -36,7 +36,7 @@ class OwnDocuments:
         return self._library.steadily(self._shelf, lambda: list(self._passages(query, count)))
 
     def _passages(self, query: str, count: int) -> Iterator[SearchResult]:
-        facts = self._reader.context(query, _ROLE, count * _TOKENS_A_RESULT, None).items
+        facts = self._briefer.context(query, _ROLE, count * _TOKENS_A_RESULT, None).items
         text_of = cache(self._rows.text)
         taken: list[tuple[str, Span | None]] = []
         for fact in sorted(facts, key=lambda fact: -fact.score):

@@ -20,7 +20,7 @@ _PREFIX_WEIGHT = 0.4
 def encode(passages: Sequence[Passage]) -> tuple[bytes, bytes]:
     """How many codes each passage has, and all of them in order."""
     coded = [list(chain.from_iterable(map(_codes, terms(f"{p.setting} {p.text}")))) for p in passages]
-    return _packed(map(len, coded)), _packed(chain.from_iterable(coded))
+    return packed(map(len, coded)), packed(chain.from_iterable(coded))
 
 
 def weighted(query: Mapping[str, float]) -> dict[int, float]:
@@ -35,5 +35,5 @@ def _codes(term: str) -> tuple[int, ...]:
     return tuple(crc32(form.encode()) for form in forms)
 
 
-def _packed(numbers: Iterable[int]) -> bytes:
+def packed(numbers: Iterable[int]) -> bytes:
     return np.fromiter(numbers, CODE).tobytes()

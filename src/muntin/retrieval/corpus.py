@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from heapq import nlargest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from muntin.retrieval.codes import CODE, weighted
+from muntin.retrieval.codes import CODE, packed, weighted
 from muntin.store.shelves import Card, Place, Revision
 from muntin.text.index import Layout, Postings, Scores
 
@@ -17,20 +17,46 @@ _SIEVE = 2**16
 _AT_ONCE = 2**17  # Codes. So many stay in the CPU's cache, which halves the time of a scan.
 
 
+class _Sequence(NamedTuple):
+    """Cards with those of one parent together, and their fields joined."""
+
+    cards: Sequence[Card] = ()
+    numbering: Mapping[str, int] = {}  # Of the parents.
+    parents: bytes = b""  # For each card,
+    sizes: bytes = b""  # as is the number of its passages.
+    lengths: bytes = b""
+    codes: bytes = b""
+
+    def extended(self, cards: Sequence[Card]) -> "_Sequence":
+        if any(card.parent in self.numbering and card.parent != self.cards[-1].parent for card in cards):
+            return _Sequence().extended([*self.cards, *cards])
+        numbering = dict(self.numbering)
+        for card in cards:
+            numbering.setdefault(card.parent, len(numbering))
+        cards = sorted(cards, key=lambda card: numbering[card.parent])
+        return _Sequence(
+            [*self.cards, *cards],
+            numbering,
+            self.parents + packed(numbering[card.parent] for card in cards),
+            self.sizes + packed(len(card.lengths) // CODE.itemsize for card in cards),
+            b"".join([self.lengths, *(card.lengths for card in cards)]),
+            b"".join([self.codes, *(card.codes for card in cards)]),
+        )
+
+
 class Corpus:
     """Passages are known by their positions. A query scans all codes: an index would be rebuilt after each turn."""
 
-    def __init__(self, cards: Sequence[Card], revision: Revision) -> None:
+    def __init__(self, cards: Sequence[Card], revision: Revision, before: "Corpus | None" = None) -> None:
+        """The cards may follow those of a corpus `before`, whose work is then taken over."""
         self.revision = revision
-        parents = {parent: n for n, parent in enumerate(dict.fromkeys(card.parent for card in cards))}
-        self.cards = sorted(cards, key=lambda card: parents[card.parent])
         self.memo: dict[object, Any] = {}  # What readers work out from it, which lasts as long as it does.
-        self._sizes = np.array([len(card.lengths) // CODE.itemsize for card in self.cards], np.int64)
-        self._ends = np.cumsum(self._sizes)
-        self.lengths = lengths = np.frombuffer(b"".join(card.lengths for card in self.cards), CODE)
-        self._code_ends = np.cumsum(lengths, dtype=np.int64)
-        self._codes = np.frombuffer(b"".join(card.codes for card in self.cards), CODE)
-        self.layout = Layout(lengths, self.spread([parents[card.parent] for card in self.cards]))
+        self._sequence: _Sequence = (_Sequence() if before is None else before._sequence).extended(cards)
+        self.cards, joined = self._sequence.cards, self._sequence[2:]
+        parents, sizes, self.lengths, self._codes = (np.frombuffer(numbers, CODE) for numbers in joined)
+        self._sizes = sizes.astype(np.int64)
+        self._ends, self._code_ends = np.cumsum(self._sizes), np.cumsum(self.lengths, dtype=np.int64)
+        self.layout = Layout(self.lengths, self.spread(parents))
 
     def __len__(self) -> int:
         return self.layout.size

@@ -1,7 +1,7 @@
 """The shelves of one store: adding passages, removing them, and opening a shelf to search it."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from muntin.core.policy import Policy
 from muntin.core.recent import Recent
@@ -14,7 +14,7 @@ from muntin.store.sql import Transaction
 
 T = TypeVar("T")
 
-_OPEN_BYTES = 256 * 2**20
+_OPEN_BYTES, _MEMO_BYTES = 256 * 2**20, 64 * 2**20
 _READS = 3
 
 
@@ -35,6 +35,7 @@ class Library:
         self.database = database
         self.shelves = Shelves(database)
         self.meaning = Meaning(database, policy)
+        self.memos: Recent[Shelf, Any] = Recent(_MEMO_BYTES)  # What a shelf's user carries from revision to revision.
         self._open: Recent[tuple[Shelf, frozenset[str] | None], Corpus] = Recent(_OPEN_BYTES)
 
     def add(self, db: Transaction, shelf: Shelf, bundle: Bundle) -> None:
@@ -53,14 +54,11 @@ class Library:
             return known
         if key[1] is not None:
             whole = self.open(shelf)
-            cards = [card for card in whole.cards if card.id in key[1]]
-            if len(cards) == len(whole.cards):
-                return whole
+            corpus = Corpus([card for card in whole.cards if card.id in key[1]], revision)
         elif known is not None and known.revision.epoch == revision.epoch and known.revision.serial < revision.serial:
-            cards = known.cards + self._cards(shelf, known.revision.serial, revision.serial)
+            corpus = Corpus(self._cards(shelf, known.revision.serial, revision.serial), revision, known)
         else:
-            cards = self._cards(shelf, 0, revision.serial)
-        corpus = Corpus(cards, revision)
+            corpus = Corpus(self._cards(shelf, 0, revision.serial), revision)
         self._open.put(key, corpus, corpus.bytes + 1000)
         return corpus
 
@@ -75,6 +73,7 @@ class Library:
     def clear(self) -> None:
         """Empty the caches."""
         self._open.clear()
+        self.memos.clear()
         self.meaning.clear()
 
     def _cards(self, shelf: Shelf, after: int, until: int) -> list[Card]:

@@ -25,8 +25,8 @@ from muntin.text.embedding import Matrix
 
 _STEP = 512  # Passages that are embedded and saved together.
 _SETTING = 120  # Characters, so that a long heading does not drown its passage.
-_QUERIES = 32
-_TEXTS_BYTES = 32 * 2**20
+_QUERIES_BYTES, _TEXTS_BYTES = 2**16, 32 * 2**20
+_ENTRY_BYTES = 400  # Beside its text and its vector.
 _UNFINISHED = "some passages are not embedded yet, and were searched by their words alone"
 
 _log = logging.getLogger("muntin")
@@ -48,7 +48,7 @@ class Meaning:
         self._chroma = None if policy.documents.chroma is None else Chroma(policy.documents.chroma)
         self._matrices = Matrices(self._vectors)
         self._choice = Choice(None)
-        self._queries: Recent[tuple[str, str], Matrix] = Recent(_QUERIES)
+        self._queries: Recent[tuple[str, str], Matrix] = Recent(_QUERIES_BYTES)
         self._texts: Recent[tuple[str, str], Matrix] = Recent(_TEXTS_BYTES)
 
     def fill(self, shelf: Shelf) -> None:
@@ -99,7 +99,7 @@ class Meaning:
         if new := [text for text in dict.fromkeys(texts) if text not in known]:
             for text, vector in zip(new, encoder.passages(new), strict=True):
                 known[text] = vector
-                self._texts.put((tenant, text), vector.copy(), vector.nbytes + len(text))
+                self._texts.put((tenant, text), vector.copy(), _weight(text, vector))
         return np.array([known[text] for text in texts]) @ self._query(encoder, tenant, query)
 
     def drop(self, db: Transaction, shelf: Shelf, bundles: Sequence[str] | None) -> None:
@@ -166,8 +166,12 @@ class Meaning:
     def _query(self, encoder: Encoder, tenant: str, query: str) -> Matrix:
         if (vector := self._queries.get((tenant, query))) is None:
             vector = encoder.query(query)
-            self._queries.put((tenant, query), vector, 1)
+            self._queries.put((tenant, query), vector, _weight(query, vector))
         return vector
+
+
+def _weight(text: str, vector: Matrix) -> int:
+    return _ENTRY_BYTES + len(text) + vector.nbytes
 
 
 def _wording(passage: Passage) -> str:
