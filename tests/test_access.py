@@ -162,8 +162,11 @@ def test_a_user_may_not_do_what_concerns_the_whole_tenant():
 def test_a_token_says_who_calls_only_if_all_of_it_is_right():
     with connected(jwt={**ISSUED, "secret_env": "SECRET", "service_scope": "muntin:service"}) as client:
         assert who(client, token()) == ("acme", "ann")
-        assert who(client, token(scope="read muntin:service") | {"x-muntin-user": "bob"}) == ("acme", "bob")
-        assert who(client, token(scope="muntin:services") | {"x-muntin-user": "bob"}) == 403
+        for claim in "scope", "scp":
+            for scope in "read muntin:service", ["read", "muntin:service"]:
+                assert who(client, token(**{claim: scope}) | {"x-muntin-user": "bob"}) == ("acme", "bob")
+            for scope in "muntin:services", ["read muntin:service"], {"muntin:service": False}:
+                assert who(client, token(**{claim: scope}) | {"x-muntin-user": "bob"}) == 403
         wrong = [{claim: None} for claim in ("exp", "iss", "aud", "tenant", "sub")]
         wrong += [{claim: value} for claim in ("tenant", "sub") for value in ("", ["acme"], "a\nb", "\ud800")]
         wrong += [{"exp": time.time() - 60}, {"nbf": time.time() + 600}, {"iss": "https://issuer"}, {"aud": "other"}]
@@ -177,7 +180,8 @@ def test_a_token_says_who_calls_only_if_all_of_it_is_right():
 def test_claims_can_be_renamed_and_the_tenant_fixed():
     with connected(jwt={**ISSUED, "secret_env": "SECRET", "tenant_claim": "org", "user_claim": "email"}) as client:
         assert who(client, token(org="bolt", email="bo@bolt.example")) == ("bolt", "bo@bolt.example")
-        assert client.get("/metrics", headers=token(org="bolt", email="bo", scope="None")).status_code == 403
+        for scope in "None", [None]:
+            assert client.get("/metrics", headers=token(org="bolt", email="bo", scope=scope)).status_code == 403
     with connected(jwt={**ISSUED, "secret_env": "SECRET", "tenant": "bolt"}) as client:
         assert who(client, token()) == ("bolt", "ann")
 

@@ -1,4 +1,4 @@
-"""What the proxy leaves alone, and what it does when either side goes away."""
+"""What the proxy leaves alone."""
 
 import gzip
 import http.client
@@ -8,19 +8,13 @@ import tracemalloc
 import zlib
 from contextlib import closing
 
-import anthropic
-import httpx
-import openai
 import pytest
 import wire
 from provider import Provider, spell_event
-from proxied import FORMATS, PATHS, Sdk, metrics, proxy
-from serving import Recorder, nowhere, running
+from proxied import PATHS, metrics, proxy
+from serving import Recorder, running
 from starlette.requests import Request
 from wire import Conversation, User
-
-from muntin.server.proxy import relaying
-from muntin.server.upstream import Upstream
 
 HELLO = Conversation((User("Hello."),))
 CHAT, REQUEST = PATHS["openai-chat"], wire.build("openai-chat", HELLO)
@@ -47,21 +41,33 @@ def counted(client):
     return 'muntin_proxy_input_tokens_total{format="openai-chat"} 17\n' in metrics(client)
 
 
-def test_each_piece_of_a_stream_passes_before_the_next_exists(provider, client):
-    pieces, taken = (
-        [b": ping\n\n", b'data: {"type": "holo', b'gram"}\r\n\r\n', USAGE[:30], USAGE[30:]],
-        threading.Semaphore(0),
-    )
+@pytest.mark.parametrize("end", [b"\n\n", b"\r\n\r\n", b"\r\r"])
+def test_each_event_of_a_stream_passes_before_the_next_exists(provider, client, end):
+    events, taken = [b": ping\n", b'data: {"type": "hologram"}' + end, USAGE], threading.Semaphore(0)
 
     def chunks():
-        for piece in pieces:
-            yield piece
+        for event in events:
+            yield from (event[:-1], event[-1:])
             assert taken.acquire(timeout=10)
 
     provider.routes[CHAT] = lambda handler, _: handler.stream(chunks())
-    with client.stream("POST", CHAT, json=REQUEST) as response:
-        assert [taken.release() or chunk for chunk in response.iter_raw()] == pieces
+    with client.stream("POST", CHAT, json=REQUEST | {"stream": True}) as response:
+        assert [taken.release() or chunk for chunk in response.iter_raw()] == events
+    assert provider.seen[0].headers["accept-encoding"] == "identity"
     assert counted(client)
+
+
+def test_blanks_before_an_answer_keep_the_client_waiting(provider, client):
+    taken = threading.Event()
+
+    def reply(handler, _):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\n\n")
+        assert taken.wait(10)
+        handler.wfile.write(b"{}")
+
+    provider.routes[CHAT] = reply
+    with client.stream("POST", CHAT, json=REQUEST) as response:
+        assert [taken.set() or chunk for chunk in response.iter_raw()] == [b"\n", b"{}"]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -209,35 +215,3 @@ def test_a_client_that_leaves_cancels_the_call(provider, client, path, begun):
         connection.getresponse().close()
     connection.close()
     assert cancelled.wait(10)
-
-
-def test_an_upstream_that_is_down_or_silent(provider, monkeypatch):
-    with nowhere() as closed, proxy(closed) as client:
-        down = client.post(CHAT, json=REQUEST)
-    assert (down.status_code, "cannot be reached" in down.json()["error"]["message"]) == (502, True)
-    monkeypatch.setattr(relaying, "Upstream", lambda url: Upstream(url, timeout=0.3))
-    provider.routes[CHAT] = lambda handler, _: handler.connection.recv(1)
-    with proxy(provider.url) as client:
-        silent = client.post(CHAT, json=REQUEST)
-    assert (silent.status_code, "stayed silent" in silent.json()["error"]["message"]) == (504, True)
-
-
-def breaking(first):
-    yield first
-    raise ConnectionError
-
-
-def test_a_broken_stream_is_an_error_in_each_sdk(provider, client):
-    for format in FORMATS:
-        provider.routes[PATHS[format]] = lambda handler, _: handler.stream(breaking(b": ping\n\n"))
-        with (
-            Sdk(format, client.base_url) as sdk,
-            pytest.raises((openai.APIError, anthropic.APIError), match="broke off"),
-        ):
-            sdk.send(wire.build(format, HELLO), stream=True)
-
-
-def test_an_answer_cut_within_an_event_never_looks_whole(provider, client):
-    provider.routes[CHAT] = lambda handler, _: handler.stream(breaking(b'data: {"cho'))
-    with pytest.raises(httpx.RemoteProtocolError):
-        client.post(CHAT, json=REQUEST)

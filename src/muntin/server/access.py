@@ -81,6 +81,7 @@ class Gate:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         check_exposure(settings)
         self._engine, self._settings = engine, settings
+        self._any_host = not settings.allowed_hosts and not is_loopback(settings.host)
         self._keys, self._vault = Keys(settings), Vault(settings)
         self._tokens = Tokens(settings.jwt) if settings.jwt else None
         self._requests = Rate(settings.limits.requests_per_minute, "requests")
@@ -122,10 +123,10 @@ class Gate:
 
     def _check_host(self, request: HTTPConnection) -> None:
         """A web page can reach loopback through a name that its author controls."""
-        settings = self._settings
         name = re.sub(r":\d{1,5}$", "", request.headers.get("host", "").lower())
-        any_host = not settings.allowed_hosts and not is_loopback(settings.host)
-        if not (any_host or is_loopback(name.strip("[]")) or name in map(str.lower, settings.allowed_hosts)):
+        if not (
+            self._any_host or is_loopback(name.strip("[]")) or name in map(str.lower, self._settings.allowed_hosts)
+        ):
             raise HttpError(403, f"the Host {name!r:.100} is not among server.allowed_hosts")
 
     def _check_origin(self, request: HTTPConnection) -> None:

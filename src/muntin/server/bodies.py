@@ -5,6 +5,7 @@ import json
 import zlib
 from typing import NoReturn
 
+from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.types import Message, Receive
 
@@ -60,7 +61,7 @@ def parse_json(body: bytes, limits: Limits, encoding: str | None = None) -> Json
     content = decoded(body, encoding, limits)
     too_deep = InputError(f"the body is nested more than {limits.nesting} levels deep")
     try:
-        data = json.loads(content, parse_constant=_refuse_constant)
+        data = _loaded(content)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
@@ -81,6 +82,13 @@ def from_base64(spelled: str) -> bytes:
 def check_size(size: int, limits: Limits) -> None:
     if size > limits.body_bytes:
         raise HttpError(413, f"the body is larger than {limits.body_bytes:,} bytes")
+
+
+def _loaded(content: bytes) -> Json:
+    try:
+        return from_json(content, allow_inf_nan=False, cache_strings="keys")
+    except ValueError:  # That takes a third of the time, but refuses the lone surrogates that JavaScript sends.
+        return json.loads(content, parse_constant=_refuse_constant)
 
 
 def _refuse_constant(name: str) -> NoReturn:

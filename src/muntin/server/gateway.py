@@ -18,7 +18,7 @@ _REROUTING = (  # With these, many servers take a request for one to another pla
 
 
 def routes(settings: Settings) -> APIRouter:
-    upstreams = {name: Upstream(tool.url) for name, tool in settings.tools.items()}
+    upstreams = {name: Upstream(tool.url, settings.limits.silence_seconds) for name, tool in settings.tools.items()}
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:

@@ -122,6 +122,7 @@ class Limits(Options):
     failures_per_minute: Count = 120
     research_runs: Count = 16
     inspections: Count = 3
+    silence_seconds: Annotated[float, Field(gt=0)] = 600
 
 
 class Settings(Options):

@@ -69,10 +69,17 @@ class Tokens:
         )
 
     def _identity(self, claims: dict[str, Any]) -> Identity:
-        settings, scope = self._settings, claims.get("scope")
-        service = isinstance(scope, str) and settings.service_scope in scope.split()
+        settings = self._settings
+        service = settings.service_scope in _scopes(claims)
         tenant = settings.tenant or _name(claims, settings.tenant_claim)
         return Identity(tenant, None if service else _name(claims, settings.user_claim))
+
+
+def _scopes(claims: dict[str, Any]) -> list[str]:
+    """Issuers spell them as `scope` or `scp`, and as words or a list."""
+    given = claims.get("scope") or claims.get("scp")
+    words = given.split() if isinstance(given, str) else given if isinstance(given, list) else []
+    return [word for word in words if isinstance(word, str)]
 
 
 def _name(claims: dict[str, Any], claim: str) -> str:

@@ -18,6 +18,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import anyio
+from aiohttp.http import HttpProcessingError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -29,8 +30,11 @@ from muntin.server.errors import HttpError
 T = TypeVar("T")
 Headers: TypeAlias = list[tuple[bytes, bytes]]
 
+EVENT_ENDS = b"\n\n", b"\n\r\n", b"\r\r"  # An empty line, with any of the three line endings.
+
 _CONNECT_SECONDS = 10.0
 _IDLE_SECONDS = 4.0  # Many servers close an idle connection after five.
+_WATCH_SECONDS = 0.25
 _HEADER_BYTES = 2**16
 _UNREACHABLE = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError
 _HOP_BY_HOP = frozenset(
@@ -48,7 +52,7 @@ _log = logging.getLogger(__name__)
 class UpstreamError(HttpError):
     """The upstream cannot be reached, is silent, or broke off. The message never holds its address."""
 
-    def __init__(self, cause: aiohttp.ClientError) -> None:
+    def __init__(self, cause: Exception) -> None:
         silent, unreachable = isinstance(cause, TimeoutError), isinstance(cause, _UNREACHABLE)
         what = "cannot be reached" if unreachable else "stayed silent for too long" if silent else "broke off"
         super().__init__(504 if silent else 502, f"the upstream {what} ({type(cause).__name__})")
@@ -57,31 +61,64 @@ class UpstreamError(HttpError):
 class Answer:
     """A response with its body unread: give it to a `Relay`, or close it. It may come before the upload has ended."""
 
-    def __init__(self, response: aiohttp.ClientResponse, uploaded: asyncio.Event) -> None:
-        self._response, self.uploaded = response, uploaded
+    def __init__(self, response: aiohttp.ClientResponse, receive: Receive, uploaded: asyncio.Event) -> None:
+        self._response, self._receive, self._uploaded = response, receive, uploaded
         self.status, self.headers, self.raw_headers = response.status, response.headers, response.raw_headers
         self.succeeded = 200 <= self.status < 300
         self.is_event_stream = self.headers.get("content-type", "").startswith("text/event-stream")
+        self.is_compressed = self.headers.get("content-encoding", "identity") != "identity"
+        self.marks_its_end = "content-length" in self.headers or "transfer-encoding" in self.headers
+        self.peeked = bytearray()
+        self._watch_connection()
+
+    async def peek(self) -> bytes:
+        """The next piece of the body, which `chunks` will give again. It is empty at the end."""
+        self.peeked += (chunk := await self._read())
+        return chunk
 
     async def chunks(self) -> AsyncIterator[bytes]:
         """As they arrive, and still compressed."""
+        if self.peeked:
+            yield bytes(self.peeked)
+        while chunk := await self._read():
+            yield chunk
+
+    async def while_wanted(self, reading: Awaitable[T]) -> T:
+        """The result of `reading`, which is cancelled if the client leaves before the whole body is here."""
+        if self._response.content.is_eof():
+            return await reading
         try:
-            async for chunk in self._response.content.iter_any():
-                yield chunk
-        except aiohttp.ClientError as cause:
-            raise UpstreamError(cause) from None
+            return await _while_connected(self._receive, reading, self._uploaded)
+        except (ClientDisconnect, UpstreamError):
+            self.close()
+            raise
 
     def close(self) -> None:
         self._response.close()
+
+    async def _read(self) -> bytes:
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, HttpProcessingError) as cause:
+            raise UpstreamError(cause) from None
+
+    def _watch_connection(self) -> None:
+        """At a malformed chunk aiohttp drops the connection and its timeout, and would leave the reader waiting."""
+        connection, content = self._response.connection, self._response.content
+        if connection is None or content.is_eof() or content.exception():
+            return
+        if connection.transport is None:
+            content.set_exception(aiohttp.ClientPayloadError())
+        else:
+            asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch_connection)
 
 
 class Upstream:
     """One server. No redirect is followed, no cookie kept, no header added and no call repeated."""
 
-    def __init__(self, url: str, timeout: float = 600.0) -> None:
-        """`timeout` is the longest silence, in seconds, and not a limit on a whole answer."""
-        self._base, self._proxy = str(URL(url)).rstrip("/"), proxy_for(url)
-        self._timeout = aiohttp.ClientTimeout(sock_read=timeout, connect=min(timeout, _CONNECT_SECONDS))
+    def __init__(self, url: str, silence: float) -> None:
+        """`silence` is the most seconds for which it may neither read nor write, and no limit on a whole answer."""
+        self._base, self._proxy, self._silence = str(URL(url)).rstrip("/"), proxy_for(url), silence
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
@@ -92,7 +129,7 @@ class Upstream:
             skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
             auto_decompress=False,
             max_field_size=_HEADER_BYTES,
-            timeout=self._timeout,
+            timeout=aiohttp.ClientTimeout(sock_read=self._silence, connect=_CONNECT_SECONDS),
             proxy=self._proxy,
             middlewares=(_once,),
         )
@@ -107,15 +144,28 @@ class Upstream:
         """
         url, uploaded = self._below(path, request.scope["query_string"]), asyncio.Event()
         fields = [(name.decode(), value.decode(errors="replace")) for name, value in headers]
+        patience = anyio.move_on_after(self._silence)  # aiohttp's own timeout starts only once the body is written.
         content: bytes | AsyncIterator[bytes] | None = body
         if body is None and {"content-length", "transfer-encoding"} & set(request.headers):
-            content = _upload(request, uploaded)
+            content = self._upload(request, patience, uploaded)
             if "transfer-encoding" not in request.headers:
                 fields.append(("content-length", request.headers["content-length"]))
         else:
             uploaded.set()
         call = self._session.request(request.method, url, headers=fields, data=content, allow_redirects=False)
-        return Answer(await while_connected(request.receive, call, uploaded), uploaded)
+        with patience:
+            return Answer(await _while_connected(request.receive, call, uploaded), request.receive, uploaded)
+        raise UpstreamError(TimeoutError())
+
+    async def _upload(
+        self, request: Request, patience: anyio.CancelScope, ended: asyncio.Event
+    ) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in request.stream():
+                patience.deadline = anyio.current_time() + self._silence
+                yield chunk
+        finally:
+            ended.set()
 
     def _below(self, path: bytes, query: bytes) -> URL:
         if _LEAVES.search(unquote_to_bytes(unquote_to_bytes(path))):
@@ -124,14 +174,6 @@ class Upstream:
             raise InputError("the path or query is not that of a valid URL")
         target = (b"/" + path.lstrip(b"/") if path else b"") + (b"?" + query if query else b"")
         return URL(self._base + target.decode(), encoded=True)
-
-
-async def _upload(request: Request, ended: asyncio.Event) -> AsyncIterator[bytes]:
-    try:
-        async for chunk in request.stream():
-            yield chunk
-    finally:
-        ended.set()
 
 
 async def _once(call: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
@@ -160,12 +202,12 @@ class Relay(Response):
         self.status_code, self.background = answer.status, None
         self.raw_headers = _end_to_end(answer.raw_headers, _FOR_THIS_HOST)
         self._answer, self._chunks = answer, chunks or answer.chunks()
-        self._last_word = last_word if answer.is_event_stream and "content-encoding" not in answer.headers else None
+        self._last_word = last_word if answer.is_event_stream and not answer.is_compressed else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with closing(self._answer), suppress(ClientDisconnect):
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-            await while_connected(receive, self._pass_on(send), self._answer.uploaded)
+            await self._answer.while_wanted(self._pass_on(send))
         if self.background:
             await self.background()
 
@@ -177,7 +219,7 @@ class Relay(Response):
                 tail = (tail + chunk[-4:])[-4:]
         except UpstreamError as error:
             _log.warning("an answer was cut short: %s", error)
-            if self._last_word and tail.endswith((b"\n\n", b"\r\n\r\n")):
+            if self._last_word and tail.endswith(EVENT_ENDS):
                 await send({"type": "http.response.body", "body": self._last_word(error), "more_body": True})
             return  # The server drops the connection of an unfinished response, so it cannot be taken for whole.
         await send({"type": "http.response.body"})
@@ -203,12 +245,11 @@ def _end_to_end(headers: Iterable[tuple[bytes, bytes]], without: frozenset[bytes
     return [(name, value) for name, value in given if name not in dropped]
 
 
-async def while_connected(receive: Receive, work: Awaitable[T], body_read: asyncio.Event | None = None) -> T:
+async def _while_connected(receive: Receive, work: Awaitable[T], body_read: asyncio.Event) -> T:
     """The result of `work`, which is cancelled if the client leaves. Until `body_read`, only `work` may receive."""
 
     async def cancel_on_disconnect() -> None:
-        if body_read:
-            await body_read.wait()
+        await body_read.wait()
         while (await receive())["type"] != "http.disconnect":
             pass
         scope.cancel()

@@ -12,7 +12,7 @@ from muntin.engine.options import FitOptions
 from muntin.engine.overhearing import overhear
 from muntin.engine.proxying import Passage, asked_tokens, bill, fit_in_passing
 from muntin.formats import FORMATS
-from muntin.formats.answers import Overflow, Refusal, read_refusal, read_usage
+from muntin.formats.answers import Overflow, Refusal, error_event, read_refusal, read_usage
 from muntin.formats.endpoints import has_no_input, with_cache_key_of
 from muntin.formats.shape import expect
 from muntin.formats.spoken import read_spoken
@@ -61,6 +61,18 @@ class Exchange:
     def calibrates(self) -> bool:
         """Whether the next fit depends on this call's usage."""
         return not self._passage.exact
+
+    @property
+    def streams(self) -> bool:
+        return bool(self._body.get("stream"))
+
+    @property
+    def remembers(self) -> bool:
+        return self._options["memory"]
+
+    def last_word(self, error: MuntinError) -> bytes:
+        """The event that ends a broken stream."""
+        return error_event(self._format.name, f"muntin: {error}")
 
     def begin(self, raw: bytes, encoding: str | None, limits: Limits) -> Attempt:
         self._body = expect(parse_json(raw, limits, encoding), dict, "the body")

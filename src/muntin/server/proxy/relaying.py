@@ -11,7 +11,6 @@ from starlette.background import BackgroundTasks
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from muntin.formats.answers import error_event
 from muntin.formats.endpoints import BASE_PATHS, ENDPOINTS
 from muntin.server.access import CREDENTIALS, caller_of, upstream_credentials
 from muntin.server.bodies import read_body
@@ -21,7 +20,7 @@ from muntin.server.proxy.exchange import Attempt, Exchange
 from muntin.server.proxy.reading import Reading, accepting_what_is_readable, read_ahead, tapped
 from muntin.server.proxy.wishes import bypasses, fit_options
 from muntin.server.settings import Settings
-from muntin.server.upstream import Answer, Headers, Relay, Upstream, forwarded, while_connected
+from muntin.server.upstream import Answer, Headers, Relay, Upstream, forwarded
 
 T = TypeVar("T")
 Sender = Callable[[Headers, bytes], Awaitable[Answer]]
@@ -39,7 +38,7 @@ class Proxy:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._settings, self._metrics = settings, metrics
         urls = {"openai": settings.openai_upstream, "anthropic": settings.anthropic_upstream}
-        self._upstreams = {name: Upstream(url) for name, url in urls.items() if url}
+        self._upstreams = {name: Upstream(url, settings.limits.silence_seconds) for name, url in urls.items() if url}
         self._threads = ThreadPoolExecutor(_MOST_THREADS, "muntin-proxy")
 
     async def close(self) -> None:
@@ -60,29 +59,40 @@ class Proxy:
         try:
             if not format or request.method != "POST" or bypasses(request.headers):
                 return Relay(await send(headers))
-            return await self._fitted(request, format, send, accepting_what_is_readable(headers))
+            return await self._fitted(request, format, send, headers)
         except ClientDisconnect:
             return Response(status_code=_CLIENT_LEFT)
 
     async def _fitted(self, request: Request, format: str, send: Sender, headers: Headers) -> Response:
         options = fit_options(request, self._settings, format)
         exchange, raw = Exchange(caller_of(request), format, options, self._metrics), await read_body(request)
+        attempt = await self._apart(exchange.begin, raw, request.headers.get("content-encoding"), self._settings.limits)
+        headers = accepting_what_is_readable(headers, streamed=exchange.streams)
 
         async def post(attempt: Attempt) -> Answer:
             if attempt.edited is None:
                 return await send(headers, raw)
             return await send([header for header in headers if header[0] not in _OF_THE_BYTES], attempt.edited)
 
-        attempt = await self._apart(exchange.begin, raw, request.headers.get("content-encoding"), self._settings.limits)
-        answer, chunks = await post(attempt), None
+        answer = await post(attempt)
         if answer.status in _REFUSED:
-            error, chunks = await while_connected(request.receive, read_ahead(answer))
+            error = await read_ahead(answer)
             if second := await self._apart(exchange.retry, attempt, error):
                 _log.warning("the upstream refused a request, which is fitted again (%s)", second.retry)
                 self._metrics.count("muntin_proxy_retries_total", format=format, cause=second.retry)
                 answer.close()
-                attempt, answer, chunks = second, await post(second), None
-        afterwards = BackgroundTasks()
+                attempt, answer = second, await post(second)
+        if answer.succeeded and not (exchange.streams or answer.is_event_stream):
+            await read_ahead(answer)
+        relay = self._relay(exchange, attempt, answer)
+        relay.headers.update(attempt.headers())
+        return relay
+
+    def _relay(self, exchange: Exchange, attempt: Attempt, answer: Answer) -> Relay:
+        """Learns from the answer as it passes. What the next call does not depend on waits until it has."""
+        if not answer.succeeded:
+            return Relay(answer)
+        reading, afterwards = Reading(answer, for_memory=exchange.remembers), BackgroundTasks()
 
         async def settle(parts: list[bytes]) -> None:
             if exchange.calibrates or answer.is_event_stream:  # A stream may end in a refusal.
@@ -90,13 +100,9 @@ class Proxy:
             else:
                 afterwards.add_task(self._apart, exchange.settle, attempt, parts)
 
-        if answer.succeeded:
-            reading = Reading(answer, for_memory=options["memory"])
-            chunks = tapped(answer, reading, settle)
-            if options["memory"] and attempt.fitted:
-                afterwards.add_task(self._apart, exchange.observe, reading)
-        relay = Relay(answer, chunks, lambda error: error_event(format, f"muntin: {error}"))
-        relay.headers.update(attempt.headers())
+        if exchange.remembers and attempt.fitted:
+            afterwards.add_task(self._apart, exchange.observe, reading)
+        relay = Relay(answer, tapped(answer, reading, settle), exchange.last_word)
         relay.background = afterwards
         return relay
 
