@@ -90,7 +90,7 @@ def test_responses_of_the_sdks_are_appended_as_their_messages(session):
         (None, {}, "must be a message"),
         ([chat.user("Hi."), 5], {}, r"messages\[1\] must be an object"),
         ([chat.user("Hi."), {"role": "robot", "content": "x"}], {}, r"messages\[1\].role"),
-        (chat.user("Hi.") | {"x": {"$muntin:bytes": 5}}, {}, "cannot be stored"),
+        (chat.user("Hi.") | {"x": {"$muntin:bytes": 5}}, {}, "Muntin's own spelling of bytes"),
         (chat.user("Hi."), {"key": 5}, "key must be"),
         (chat.user("Hi."), {"at": "noon"}, "not a time"),
         (chat.user("Hi."), {"format": "claude"}, "unknown format"),

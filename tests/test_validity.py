@@ -182,6 +182,7 @@ def test_a_bare_list_comes_back_as_a_list():
     [
         (body(user("Hi"), {"role": "wizard", "content": "x"}), {}, r"messages\[1\].*wizard"),
         (body(user("Hi"), {"role": "user", "content": {1, 2}}), {}, r"messages\[1\] holds a set"),
+        (body(user("Hi") | {"x": {"$muntin:bytes": "eA=="}}), {}, r"messages\[0\] holds the key \$muntin:bytes"),
         ("Hi", {}, "must be an object or a list"),
         (body(user("Hi")), {"budgit": 5}, "budgit: unknown option"),
         (body(user("Hi")), {"budget": "8k"}, "budget must be a whole number"),

@@ -31,6 +31,8 @@ def plain(value: object, place: str, depth: int = 0) -> Json:
             return {key: plain(item, place, depth + 1) for key, item in value.items()}
         if not all(isinstance(key, str) for key in value):
             raise InputError(f"{place} holds an object whose keys are not all strings")
+        if _BYTES in value:  # It would come back from the store as something else.
+            raise InputError(f"{place} holds the key {_BYTES}, which is Muntin's own spelling of bytes")
         return {intern(str(key)): plain(item, place, depth + 1) for key, item in value.items() if is_given(item)}
     if isinstance(value, list | tuple):
         return [plain(item, place, depth + 1) for item in value]

@@ -1,12 +1,13 @@
 """The window: which messages are sent, and in what form."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
-from muntin.core.data import Json, loads, strings
+from muntin.core.data import Json, strings
 from muntin.core.history import Entry
 from muntin.core.messages import Media, Message, Part, ToolCall, ToolResult
 from muntin.core.recipes import Recipe, Shown
@@ -80,9 +81,9 @@ def readable(part: Part) -> str:
 def parse_arguments(call: ToolCall) -> dict[str, Json]:
     """A call's arguments by name. Those that are not a JSON object count as one text."""
     try:
-        arguments = loads(call.arguments)
+        arguments = json.loads(call.arguments)
         strings(arguments)  # Refuses nesting that is too deep to walk.
-    except (ValueError, TypeError, RecursionError):
+    except (ValueError, RecursionError):
         arguments = None
     return arguments if isinstance(arguments, dict) else {"input": call.arguments}
 
