@@ -75,6 +75,7 @@ def test_usage_calibrates_an_estimate_for_that_model_and_tenant(tmp_path):
         billed = int(first.report.tokens * 0.8)
         first.record_usage({"input_tokens": 10, "cache_read_input_tokens": billed - 10, "output_tokens": 5})
     with Engine(tmp_path / "store.db") as engine:
+        engine.fit(request).record_usage({"input_tokens": 10**400})  # No request could have had it.
         assert billed <= engine.fit(request).report.tokens <= billed * 1.06
         assert engine.tenant("other").fit(request).report.tokens == first.report.tokens
         engine.fit(request).record_usage({"input_tokens": billed * 2})

@@ -36,6 +36,12 @@ def test_tools_are_all_sent_while_the_request_fits_unless_they_are_capped():
     assert set(capped.report.omitted_tools) == {t["function"]["name"] for t in CATALOGUE} - set(names(capped))
 
 
+def test_a_cap_on_tools_leaves_bedrocks_placeholder():
+    script = wire.Conversation((wire.User("Go."), wire.Step(calls=(wire.Call("a", {}, "one"),))))
+    fitted = Engine().fit(wire.build("bedrock", script), budget=900, policy=Policy(layers={"tools": Limits(cap=50)}))
+    assert [tool["toolSpec"]["name"] for tool in fitted.request["toolConfig"]["tools"]] == ["no_tool"]
+
+
 def test_pinned_and_named_tools_are_kept():
     choice = {"type": "function", "function": {"name": "widget_149"}}
     policy = Policy(tools={"widget_120": ToolPolicy(pinned=True)})

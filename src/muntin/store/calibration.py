@@ -22,7 +22,7 @@ class Calibration:
         return _MARGIN * float(max(rows[0])) if rows else None
 
     def record(self, tenant: str, model: str, billed: int, counted: int) -> None:
-        if not _PLAUSIBLE[0] <= billed / counted <= _PLAUSIBLE[1]:
+        if not _PLAUSIBLE[0] * counted <= billed <= _PLAUSIBLE[1] * counted:
             return
         self._database.rows(  # One statement needs no transaction, which would wait for the tenant's documents.
             "INSERT INTO calibrations VALUES (?, '', ?, ?, ?, ?) ON CONFLICT (tenant, user_id, model) DO UPDATE"

@@ -55,7 +55,7 @@ def choose_tools(
     cap = call.limit("tools", "cap")
     share = int(call.room * _SHARE) if cap is None else cap
     catalogue = call.head.catalogue
-    if call.head.tool_tokens(catalogue.tools) <= share:
+    if not catalogue.tools or call.head.tool_tokens(catalogue.tools) <= share:
         return None
     use: defaultdict[str, float] = defaultdict(float, dict.fromkeys(present or (), _PRESENT))
     calls = [made for entry in call.history[-_RECENT:] for made in entry.message.calls]
