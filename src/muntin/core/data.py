@@ -15,17 +15,23 @@ Json: TypeAlias = Any
 MAX_NESTING = 200
 _SHORT = 9  # Keys and words such as "assistant" are shared, which makes comparing long histories quicker.
 _BYTES = "$muntin:bytes"
-_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_ONLY_TEXT = frozenset({str})
+_SCALARS = frozenset({int, float, bool, bytes, type(None)})
 
 
 def plain(value: object, place: str, depth: int = 0) -> Json:
     """A private copy of a caller's value, with SDK objects turned into the data that their SDK would send."""
-    if type(value) is str and len(value) <= _SHORT:
-        return intern(value)
+    if type(value) is str:
+        return intern(value) if len(value) <= _SHORT else value
     if type(value) in _SCALARS:
         return value
     if depth > MAX_NESTING:
         raise InputError(f"{place} is nested more than {MAX_NESTING} levels deep")
+    if type(value) is dict and _ONLY_TEXT.issuperset(map(type, value)):  # As nearly all are.
+        given = value.items()
+        return {intern(k): plain(item, place, depth + 1) for k, item in given if type(item) is str or is_given(item)}
+    if type(value) is list:
+        return [plain(item, place, depth + 1) for item in value]
     if isinstance(value, Mapping):
         if all(type(key) is int for key in value):  # Such as `logit_bias`.
             return {key: plain(item, place, depth + 1) for key, item in value.items()}

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from muntin.core.data import Json
 from muntin.engine.resume import Resumed
-from muntin.window.advance import Decision
 from muntin.window.call import Call
+from muntin.window.decision import Decision
 from muntin.window.toolset import tools_for
 from muntin.window.view import View, total
 

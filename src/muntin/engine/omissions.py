@@ -1,6 +1,7 @@
 """Lists what a view leaves out."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from math import ceil
 
 from muntin.core.history import Entry
@@ -21,8 +22,7 @@ _REASONS = {
 def omissions(history: Sequence[Entry], view: View, scale: float) -> tuple[Omission, ...]:
     """Worked out once for each compaction and each edited slot, since every later report repeats them."""
     if view.memo.get(Omission, (None,))[0] != scale:
-        parts = ((n, part) for n in view.evicted() for part in range(len(history[n].sizes)))
-        view.memo[Omission] = scale, tuple(_omission(history, n, part, "compacted", 0, scale) for n, part in parts), {}
+        view.memo[Omission] = scale, tuple(chain.from_iterable(_evicted(history, n, scale) for n in view.evicted())), {}
     evicted: tuple[Omission, ...] = view.memo[Omission][1]
     by_slot: dict[Slot, tuple[Omission, ...]] = view.memo[Omission][2]
     edited = [slot for slot in view.edited if slot.entry]
@@ -30,6 +30,17 @@ def omissions(history: Sequence[Entry], view: View, scale: float) -> tuple[Omiss
         if slot not in by_slot:
             by_slot[slot] = tuple(_in_slot(history, slot, scale))
     return evicted + tuple(omission for slot in edited for omission in by_slot[slot])
+
+
+def _evicted(history: Sequence[Entry], index: int, scale: float) -> list[Omission]:
+    entry = history[index]
+    if entry.memo.get(Omission, (None,))[0] != scale:
+        entry.memo[Omission] = (
+            scale,
+            [_omission(history, index, n, "compacted", 0, scale) for n in range(len(entry.sizes))],
+        )
+    found: list[Omission] = entry.memo[Omission][1]
+    return found
 
 
 def _in_slot(history: Sequence[Entry], slot: Slot, scale: float) -> Iterator[Omission]:

@@ -26,8 +26,9 @@ from muntin.engine.transcripts import Transcript
 from muntin.formats import Format, resolve
 from muntin.store.calls import CallKey, record_bill
 from muntin.store.log import NewView, Record
-from muntin.window.advance import Decision, advance, size
+from muntin.window.advance import advance
 from muntin.window.call import Call
+from muntin.window.decision import Decision, size
 from muntin.window.head import Head
 from muntin.window.toolset import tools_for
 from muntin.window.view import View

@@ -10,9 +10,9 @@ from muntin.core.report import BlockReport, Layer, Omission, Report, Stage
 from muntin.engine.caching import forecast
 from muntin.engine.omissions import omissions
 from muntin.engine.resume import Resumed
-from muntin.window.advance import Decision
 from muntin.window.allotment import Allotment
 from muntin.window.call import Call
+from muntin.window.decision import Decision
 from muntin.window.portions import Portion
 from muntin.window.toolset import tools_for
 from muntin.window.view import Slot, blocks_in_view, shared_prefix

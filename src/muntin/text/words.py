@@ -4,9 +4,10 @@ import re
 import threading
 import unicodedata
 from collections.abc import Iterator
-from itertools import chain
 
 import Stemmer
+
+from muntin.text.chunks import ByChunk
 
 _STOP_WORDS = """
 a about above after again against all also am an and any are aren as at be because been before being below between both
@@ -25,9 +26,6 @@ _WORD = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W{_UNSPACED}]|[{_MARKS}]){{1,100}}
 _PART = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _HASH = re.compile(r"(?:\d+[a-zA-Z]+){2}")  # Its parts would be noise.
 
-_CACHED_CHUNKS = 100_000
-_CACHED_LENGTH = 64
-
 
 class _Stemmers(threading.local):
     """A stemmer has state, so each thread gets its own."""
@@ -36,25 +34,12 @@ class _Stemmers(threading.local):
         self.english = Stemmer.Stemmer("english", 0)
 
 
-class _Cache(dict[str, tuple[str, ...]]):
-    """The terms of each run of non-blank characters. A hit runs no Python code."""
-
-    def __missing__(self, chunk: str) -> tuple[str, ...]:
-        found = tuple(_chunk_terms(chunk))
-        if len(chunk) <= _CACHED_LENGTH:
-            if len(self) >= _CACHED_CHUNKS:
-                self.clear()
-            self[chunk] = found
-        return found
-
-
 _stemmers = _Stemmers()
-_cache = _Cache()
 
 
 def terms(text: str) -> list[str]:
     """Lower-case stems without stop words. An identifier gives itself and its parts; unspaced scripts give bigrams."""
-    return list(chain.from_iterable(map(_cache.__getitem__, text.split())))
+    return list(_terms.within(text))
 
 
 def _chunk_terms(chunk: str) -> Iterator[str]:
@@ -66,3 +51,6 @@ def _chunk_terms(chunk: str) -> Iterator[str]:
         for part in map(str.lower, [word, *parts] if len(parts) > 1 else parts):
             if part not in _STOP:
                 yield _stemmers.english.stemWord(part)
+
+
+_terms = ByChunk(_chunk_terms)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -92,7 +92,7 @@ class _Ledger:
             if heap and density < -heap[0][0]:
                 heapq.heappush(heap, (-density, n))
                 continue
-            headings = list(self._unmet(candidate))
+            headings = self._unmet(candidate)
             for heading in headings:
                 self._take(heading, heading.renderings[0])
             self._take(candidate, rendering)
@@ -106,17 +106,14 @@ class _Ledger:
             if current.tokens >= tokens:
                 return 0.0, 0
             tokens, value = tokens - current.tokens, value - current.value
-        for fact in rendering.facts:
-            value += self._unshown.get(fact, 0.0)
+        value = sum(filter(None, map(self._unshown.get, rendering.facts)), value)
         for heading in self._unmet(candidate):
             tokens += heading.renderings[0].tokens
         return value / max(tokens, 1), tokens
 
-    def _unmet(self, candidate: Candidate) -> Iterator[Candidate]:
+    def _unmet(self, candidate: Candidate) -> tuple[Candidate, ...]:
         heading = candidate.needs
-        while heading is not None and heading not in self.chosen:
-            yield heading
-            heading = heading.needs
+        return () if heading is None or heading in self.chosen else (heading, *self._unmet(heading))
 
     def _take(self, candidate: Candidate, rendering: Rendering) -> None:
         current = self.chosen.get(candidate)

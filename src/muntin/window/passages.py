@@ -13,6 +13,7 @@ from muntin.core.messages import Text, ToolCall, ToolResult
 from muntin.core.quoting import defuse, inline
 from muntin.reducers import lossless
 from muntin.text import sentences, terms
+from muntin.text.chunks import ByChunk
 from muntin.window.steps import REPLACED, steps_at
 from muntin.window.view import parse_arguments
 
@@ -48,7 +49,7 @@ class Passage:
     @property
     def replaced(self) -> bool:
         """Whether an edit gave this as the text to take out."""
-        return REPLACED.search(self.argument) is not None
+        return bool(self.argument and REPLACED.search(self.argument))
 
     @cached_property
     def lines(self) -> tuple[str, ...]:
@@ -76,9 +77,18 @@ class Passage:
 
 def names_in(text: str) -> tuple[str, ...]:
     """Ids, paths, dates and code identifiers: the words that cannot be guessed."""
-    words = dict.fromkeys(word.rstrip(".-") for word in _WORD.findall(text))
-    likely = (word for word in words if len(word) > 3 and (_NAME.search(word) or (word.isupper() and len(word) > 4)))
-    return tuple(word for word in likely if not _MEASURE.fullmatch(word))
+    return tuple(dict.fromkeys(_names.within(text)))
+
+
+def _chunk_names(chunk: str) -> Iterator[str]:
+    for found in _WORD.findall(chunk):
+        word = found.rstrip(".-")
+        unusual = len(word) > 3 and (_NAME.search(word) or (word.isupper() and len(word) > 4))
+        if unusual and not _MEASURE.fullmatch(word):
+            yield word
+
+
+_names = ByChunk(_chunk_names)
 
 
 def lines_in(text: str) -> tuple[str, ...]:

@@ -53,13 +53,10 @@ class Archive:
         return sum(passage.spoken for _, passage in self.items) > 0.8 * len(self.items)
 
     @cached_property
-    def by_name(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for position, (_, passage) in enumerate(self.items):
-            if not passage.replaced:
-                for name in passage.names:
-                    found.setdefault(name, []).append(position)
-        return found
+    def by_name(self) -> dict[str, int]:
+        """The position of the newest passage that has each name."""
+        current = ((position, passage) for position, (_, passage) in enumerate(self.items) if not passage.replaced)
+        return {name: position for position, passage in current for name in passage.names}
 
     @cached_property
     def _speakers(self) -> dict[str, list[int]]:
@@ -127,7 +124,7 @@ def recollect(call: Call, view: View, start: int, free: int) -> Slot | None:
     if not (asked or unseen):
         return None
     archive = _archive(call, view, first_new)
-    ranked = [(archive.by_name[name][-1], 1.0) for name in unseen if name in archive.by_name]
+    ranked = [(archive.by_name[name], 1.0) for name in unseen if name in archive.by_name]
 
     known, missing = _need(call, archive, list(_earlier(view, first_new))) if asked else (0.0, 0.0)
     # An agent with tools can look things up again. In a plain chat, the history is all there is.

@@ -56,8 +56,7 @@ class Step:
 
     def headline(self, limit: int = 100) -> str:
         """The call on one line, with each long argument cut short."""
-        arguments = islice(_without_context(self.arguments).items(), _MOST_ARGUMENTS)
-        shown = [f"{inline(name, 30)}={_brief(value, limit)}" for name, value in arguments]
+        shown = [f"{inline(name, 30)}={_brief(value, limit)}" for name, value in self._shown_arguments]
         return f"{inline(self.call.name, 64)}({', '.join(shown)})"
 
     @cached_property
@@ -72,6 +71,10 @@ class Step:
     @cached_property
     def read_files(self) -> list[str]:
         return ([] if self._named_as_change else self._paths) + _SHELL_READS.findall(self._command)
+
+    @cached_property
+    def _shown_arguments(self) -> list[tuple[str, Json]]:
+        return list(islice(_without_context(self.arguments).items(), _MOST_ARGUMENTS))
 
     @cached_property
     def _named_as_change(self) -> bool:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from muntin.core.history import Entry
+from muntin.core.history import Entry, once_per_entry
 from muntin.core.messages import Media
 from muntin.core.quoting import defuse, inline, quote
 from muntin.text import sentences
@@ -47,7 +47,7 @@ class Story:
         self._task_index = call.task_index
         self._asks = [n for n, message in enumerate(call.messages) if speaks(message)]
         self._next_ask = dict(zip(self._asks, [*self._asks[1:], len(call.history)], strict=False))
-        self._rules = {n for n in self._asks if _RULE.search(call.messages[n].text, 0, _RULES_WITHIN)}
+        self._rules = {n for n in self._asks if _lays_down_rule(call.history, n)}
         gone = set(evicted)
         self._recent_asks = [n for n in self._asks if n in gone][-_RECENT_ASKS:]
         self._last_change: dict[str, int] = {}
@@ -56,7 +56,7 @@ class Story:
         self._recoveries: set[Step] = set()  # What worked after a failure: another way, or a check after a change.
         steps, failing, changed = 0, False, False
         previous: Step | None = None
-        for n, message in enumerate(call.messages):
+        for n in range(len(call.history)):
             for step in steps_at(call.history, n):
                 steps += 1
                 if previous and previous.failure and not step.failure and _another_way(previous, step):
@@ -72,7 +72,7 @@ class Story:
                 if not step.failure:
                     self._last_success[step.call.name, step.call.arguments] = n
                     self._last_change |= dict.fromkeys(map(file_key, step.changed_files), n)
-            self._work[n] = steps = 0 if speaks(message) else steps
+            self._work[n] = steps = 0 if n in self._next_ask else steps
 
     def is_standing(self, index: int) -> bool:
         """Whether a message is the first request or lays down a rule, which hold however old they are."""
@@ -149,6 +149,11 @@ class Story:
             last = {verb: self._history[index].number for _, verb, index in seen}
             told = f"- {inline(seen[-1][0], 300)}: " + ", ".join(f"{verb} #{number}" for verb, number in last.items())
             yield [(told, _FILE * self._recency[seen[-1][2]] ** 0.5 * (1 + ("changed" in last)))]
+
+
+@once_per_entry
+def _lays_down_rule(history: Sequence[Entry], index: int) -> bool:
+    return _RULE.search(history[index].message.text, 0, _RULES_WITHIN) is not None
 
 
 def _another_way(failed: Step, step: Step) -> bool:

@@ -1,0 +1,55 @@
+"""What is decided for one call, and how it measures against the call's limits."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from muntin.core.recipes import Recipe
+from muntin.window.allotment import Allotment
+from muntin.window.call import Call
+from muntin.window.placement import end_of_user_turn, place_blocks, superseded
+from muntin.window.toolset import tools_for
+from muntin.window.view import Slot, View, total
+
+MUCH_LARGER = 1.5  # A budget that has grown by this factor is shared out anew.
+
+
+class Decision(NamedTuple):
+    view: View
+    allotment: Allotment
+    compaction: str | None = None  # Its cause.
+    warnings: tuple[str, ...] = ()
+
+
+def finished(call: Call, view: View, slots: list[Slot], allotment: Allotment, *, fresh: bool) -> View:
+    """A view of these slots, with this call's blocks and closing instruction."""
+    slots = place_blocks(call, slots, allotment, fresh=fresh)
+    if call.closing:
+        slots.insert(end_of_user_turn(slots), call.slot(Recipe.own("closing", call.closing)))
+    return replace(
+        view,
+        length=len(call.history),
+        slots=tuple(slots),
+        binding=call.head.binding,
+        tool_choice=call.head.envelope.tool_choice,
+        output=allotment.output_id,
+        output_tokens=allotment.output_tokens(call),
+    )
+
+
+def size(call: Call, view: View) -> int:
+    return call.head.tokens(tools_for(call, view.tools)) + view.output_tokens + total(view.slots)
+
+
+def excess(call: Call, view: View) -> str | None:
+    """The limit that a view is over, in words."""
+    tokens, cap = size(call, view), call.limit("history", "cap")
+    limits = [("the budget", tokens, call.room), ("the trigger", tokens, call.trigger)]
+    if cap is not None:
+        limits.append(("the history's cap", total(slot for slot in view.slots if not slot.recipe.block), cap))
+    if (cap := call.limit("blocks", "cap")) is not None and superseded(view.slots):
+        limits.append(("the blocks' cap", total(slot for slot in view.slots if slot.layer == "blocks"), cap))
+    for name, used, limit in limits:
+        if used > limit:
+            allowed = call.budget if limit == call.room else call.scaled(limit)
+            return f"{call.scaled(used):,} tokens, after lossless savings, were over {name} of {allowed:,}"
+    return None
