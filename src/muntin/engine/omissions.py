@@ -35,10 +35,8 @@ def omissions(history: Sequence[Entry], view: View, scale: float) -> tuple[Omiss
 def _evicted(history: Sequence[Entry], index: int, scale: float) -> list[Omission]:
     entry = history[index]
     if entry.memo.get(Omission, (None,))[0] != scale:
-        entry.memo[Omission] = (
-            scale,
-            [_omission(history, index, n, "compacted", 0, scale) for n in range(len(entry.sizes))],
-        )
+        parts = range(len(entry.sizes))
+        entry.memo[Omission] = scale, [_omission(history, index, part, "compacted", 0, scale) for part in parts]
     found: list[Omission] = entry.memo[Omission][1]
     return found
 

@@ -18,7 +18,6 @@ from muntin.window.worth import Appraisal
 
 _QUOTE_TOKENS = 12  # The tags around a quotation.
 _GAP_TOKENS = 4
-_MOST_OLD = 400  # Messages from beyond the horizon.
 _RECORD = 0.15  # A whole record also shows which values belong together.
 _ANSWER, _ANSWER_TOKENS, _MOST_ANSWERS = 60.0, 400, 3
 _LARGE = 0.75  # Of the budget.
@@ -41,18 +40,16 @@ class Event:
 class Outline:
     def __init__(self, call: Call, evicted: Sequence[int], appraisal: Appraisal, room: int) -> None:
         self._call, self._appraisal, self._room = call, appraisal, room
-        self._story = story = Story(call, evicted, appraisal.recency)
+        self._story = story = Story(call, evicted, appraisal)
         self._events: list[Event] = []
         self._by_step: dict[Step, Event] = {}
         self._sources: list[tuple[Event, Passage]] = []
 
-        old = [n for n in evicted if n < appraisal.start]
-        told = set(evicted).difference(n for n in old[:-_MOST_OLD] if not story.is_standing(n))
         summaries = {first: (last, text) for first, last, text in call.load_summaries() if last <= evicted[-1]}
-        for n in sorted(told.union(summaries)):
+        for n in sorted(story.told.union(summaries)):
             if n in summaries:
                 self._event("summaries", story.summary(n, *summaries[n]))
-            if n in told:
+            if n in story.told:
                 self._add_message(n)
         self._files = [self._candidate("files", tellings) for tellings in story.files(evicted)]
         self._add_answers(evicted)

@@ -14,6 +14,7 @@ from muntin.core.quoting import defuse, inline, quote
 from muntin.text import sentences
 from muntin.window.call import Call, speaks
 from muntin.window.steps import Step, file_key, steps_at
+from muntin.window.worth import Appraisal
 
 Tellings: TypeAlias = list[tuple[str, float]]
 
@@ -28,6 +29,7 @@ _RULE = re.compile(
 _TESTS_PASSED = re.compile(r"\b\d{1,9} (?:tests? )?pass(?:ed|ing)\b")
 _RULES_WITHIN = 20_000  # Characters of a message.
 _RECENT_ASKS = 6
+_MOST_OLD = 400  # Messages from beyond the horizon.
 _SHORT_RESULT = 80
 _SAYS_SOMETHING = 100  # Characters.
 _LONG_TURN = 8  # Steps.
@@ -42,22 +44,28 @@ _SUMMARY = 20.0
 
 
 class Story:
-    def __init__(self, call: Call, evicted: Sequence[int], recency: Sequence[float]) -> None:
-        self._history, self._recency = call.history, recency
+    def __init__(self, call: Call, evicted: Sequence[int], appraisal: Appraisal) -> None:
+        self._history, self._recency = call.history, appraisal.recency
         self._task_index = call.task_index
         self._asks = [n for n, message in enumerate(call.messages) if speaks(message)]
         self._next_ask = dict(zip(self._asks, [*self._asks[1:], len(call.history)], strict=False))
         self._rules = {n for n in self._asks if _lays_down_rule(call.history, n)}
         gone = set(evicted)
         self._recent_asks = [n for n in self._asks if n in gone][-_RECENT_ASKS:]
+        forgotten = [n for n in evicted if n < appraisal.start][:-_MOST_OLD]
+        self.told = gone.difference(n for n in forgotten if not self._is_standing(n))
         self._last_change: dict[str, int] = {}
         self._last_success: dict[tuple[str, str], int] = {}
         self._work: dict[int, int] = {}  # For each reply, the steps taken since the user last spoke.
         self._recoveries: set[Step] = set()  # What worked after a failure: another way, or a check after a change.
+        self._follow(min((n for n in self.told if call.messages[n].role != "user"), default=len(call.history)))
+
+    def _follow(self, first: int) -> None:
+        """Note what became of each step from this message on."""
         steps, failing, changed = 0, False, False
         previous: Step | None = None
-        for n in range(len(call.history)):
-            for step in steps_at(call.history, n):
+        for n in range(first, len(self._history)):
+            for step in steps_at(self._history, n):
                 steps += 1
                 if previous and previous.failure and not step.failure and _another_way(previous, step):
                     self._recoveries.add(step)
@@ -74,7 +82,7 @@ class Story:
                     self._last_change |= dict.fromkeys(map(file_key, step.changed_files), n)
             self._work[n] = steps = 0 if n in self._next_ask else steps
 
-    def is_standing(self, index: int) -> bool:
+    def _is_standing(self, index: int) -> bool:
         """Whether a message is the first request or lays down a rule, which hold however old they are."""
         return index in self._rules or self._asks[:1] == [index]
 
@@ -85,7 +93,7 @@ class Story:
         status = "answered" if ending.role == "assistant" and not ending.calls else "earlier"
         label = f"#{entry.number} {speaker(entry)} ({status}):"
         attached = "".join(f" [{part.kind} left out]" for part in entry.message.parts if isinstance(part, Media))
-        value = _ASK * recency + _STANDING_RULE * self.is_standing(index)
+        value = _ASK * recency + _STANDING_RULE * self._is_standing(index)
         value += _ALL_RULES / len(self._rules) if index in self._rules else 0
         value += _RECENT_ASK * recency * (index in self._recent_asks)
         tellings = [(f"{label} {inline(_gist(text), 400)}{attached}", value * 0.7)] if len(text) > 300 else []
@@ -141,7 +149,8 @@ class Story:
 
     def files(self, evicted: Sequence[int]) -> Iterator[Tellings]:
         uses: defaultdict[str, list[tuple[str, str, int]]] = defaultdict(list)
-        for step in (step for n in evicted for step in steps_at(self._history, n) if not step.failure):
+        steps = (step for n in evicted for step in steps_at(self._history, n))
+        for step in (step for step in steps if (step.read_files or step.changed_files) and not step.failure):
             for verb, paths in (("read", step.read_files), ("changed", step.changed_files)):
                 for path in paths:
                     uses[file_key(path)].append((path, verb, step.result_at[0]))
