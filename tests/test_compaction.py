@@ -234,3 +234,11 @@ def test_a_greeting_does_not_cost_the_newest_result_its_room():
     asked = [user("Read it."), *step("a", "dump", {}, lines("dump", 400))]
     alone, greeted = (Engine().fit(body(*m, *asked), budget=4_000).report for m in ([], [user("Hi"), reply("Hello")]))
     assert greeted.tokens > 0.95 * alone.tokens
+
+
+def test_a_first_history_whose_words_alone_are_too_long_says_so():
+    talk = [message for n in range(40) for message in (user(lines(f"ask{n}", 4)), reply(lines(f"answer{n}", 4)))]
+    report = Engine().fit(body(*talk, user("Go on."), *work(2)), budget=2_000).report
+    words = report.layers["messages"].original_tokens
+    assert report.compaction == f"{words:,} tokens, without any tool result, were over the budget of 2,000"
+    assert report.tokens <= 2_000

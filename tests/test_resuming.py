@@ -11,7 +11,8 @@ import pytest
 import wire
 from chat import body, extends, lines, replay, reply, seen, system, tool, user, work
 
-from muntin import Engine, InputError, RecallError, StoreError
+from muntin import Engine, InputError, Policy, RecallError, StoreError
+from muntin.engine import transcripts
 from muntin.store import log
 from muntin.store.migrations import MIGRATIONS
 
@@ -214,3 +215,22 @@ def test_a_later_migration_keeps_what_is_stored(tmp_path, monkeypatch):
     with Engine(tmp_path / "store.db") as upgraded:
         assert upgraded.fit(body(*HISTORY), budget=BUDGET).request == last.request
     assert any("note TEXT" in statement for statement in dump(tmp_path / "store.db"))
+
+
+@pytest.mark.sqlite
+def test_media_weigh_on_the_cache_by_their_bytes_and_what_leaves_it_is_still_resumed(monkeypatch):
+    monkeypatch.setattr(transcripts, "CACHE_BYTES", 8 * 2**20)
+    counted = []
+    engine = Engine(policy=Policy(counter=lambda text: counted.append(text) or len(text) // 4))
+    first = replay(engine, HISTORY, BUDGET)[-1]
+
+    def is_read_again():
+        counted.clear()
+        assert engine.fit(body(*HISTORY), budget=BUDGET).request == first.request
+        return HISTORY[3]["content"] in counted
+
+    assert not is_read_again()
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 2**21, "detail": "low"}}
+    for name in "ab":
+        engine.fit(body(user([picture])), budget=BUDGET, user=name)
+    assert is_read_again()

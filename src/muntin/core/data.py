@@ -101,7 +101,13 @@ def loads(text: str) -> Json:
 
 def fingerprint(value: Json) -> str:
     """A hash that ignores the order of keys."""
-    return hashlib.sha256(_CANONICAL.encode(value).encode()).hexdigest()[:32]
+    return measured_fingerprint(value)[0]
+
+
+def measured_fingerprint(value: Json) -> tuple[str, int]:
+    """That hash, and the length of the value as JSON."""
+    spelled = _CANONICAL.encode(value).encode()
+    return hashlib.sha256(spelled).hexdigest()[:32], len(spelled)
 
 
 def strings(value: Json) -> list[str]:

@@ -32,6 +32,7 @@ class Entry:
     tokens: int
     total: int  # The tokens of the history up to and including it.
     results_total: int  # Those of them in tool messages.
+    bytes_total: int  # The length of that history as JSON.
     memo: dict[object, Any] = field(default_factory=dict, repr=False)
 
     def ref(self, part: int) -> str:

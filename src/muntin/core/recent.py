@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -32,6 +32,11 @@ class Recent(Generic[K, V]):
             self._room -= weight
             while self._room < 0 and len(self._entries) > 1:
                 self._room += self._entries.popitem(last=False)[1][1]
+
+    def drop(self, unwanted: Callable[[K], bool]) -> None:
+        with self._lock:
+            for key in list(filter(unwanted, self._entries)):
+                self._room += self._entries.pop(key)[1]
 
     def clear(self) -> None:
         with self._lock:

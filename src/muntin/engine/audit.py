@@ -9,9 +9,9 @@ from muntin.core.data import Json
 from muntin.core.history import Entry, Owner
 from muntin.core.policy import Policy
 from muntin.core.report import BlockReport, Layer, Omission, Report, Stage
+from muntin.engine.entries import chain_seed, read_entry
 from muntin.engine.fitted import Fitted
 from muntin.engine.omissions import omissions
-from muntin.engine.transcripts import chain_seed, read_entry
 from muntin.formats import FORMATS
 from muntin.store.log import Log, StoredReport
 from muntin.tokens.sizer import Sizer

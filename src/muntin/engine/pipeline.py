@@ -69,62 +69,28 @@ class Fitting:
     def run(self, request: object) -> Fitted:
         if isinstance(request, Deferred):
             return request.run(self)
-        log, owner, options, policy = self.parts.log, self.owner, self.options, self.policy
-        format, body = resolve(request, options.get("format"))
-        intake = Intake(self.parts.library, format, body, owner, policy, options, self.loop)
-        processed = intake.processed
-        split = format.split(processed.body)
-        transcript, base = self.parts.transcripts.read(split, format, owner, self._scope, policy)
-        head, history = transcript.head, transcript.entries
-        before = resume(log, owner, self._scope, transcript)
+        parts, owner, policy = self.parts, self.owner, self.policy
+        format, body = resolve(request, self.options.get("format"))
+        intake = Intake(parts.library, format, body, owner, policy, self.options, self.loop)
+        split = format.split(intake.processed.body)
+        transcript, base = parts.transcripts.read(split, format, owner, self._scope, policy)
+        before = resume(parts.log, owner, self._scope, transcript)
 
-        given = split.history if processed.body is body else format.split(body).history
-        own_schema = format.own_schema(head.envelope)
-        allowed, budget = check.allowed_names(options.get("allow_tools"), head, policy), options.get("budget")
-        call = Call(
-            head,
-            history,
-            transcript.messages,
-            format.rules,
-            policy,
-            budget=check.default_budget(head, policy) if budget is None else checked_budget(budget),
-            scale=self.parts.scale(owner.tenant, head.sizer, head.envelope.model),
-            pinned=check.pinned_indices(options.get("pin"), policy, given, history),
-            allowed_tools=allowed,
-            closing="" if allowed is None or format.masks(head.envelope, allowed) else _only(allowed),
-            owned=bool(owner.user or self._conversation),
-            offers=processed.offers,
-            own_fields=Output((), (), own_schema).fields,
-            load_details=intake.details,
-            schema_tokens=lambda names: _added_tokens(format, head, Output(intake.loading.blocks, names, own_schema)),
-            reprocess=intake.processing.retried if policy.processors else None,
-            several_views=before.one_of_several,
-            history_rewritten=history_rewritten(log, owner, transcript, before.view.length, processed),
-            translated=self.replayed.translated,
-            recited=self.replayed.recited,
-        )
-        if policy.summaries:
-            call = replace(call, load_summaries=partial(self.parts.summariser.ready, owner, history, policy.summaries))
-        call, decision = self._decide(call, before)
-        if self.replayed.retraction and not before.id:
-            decision = decision._replace(compaction=self.replayed.retraction)
-        warnings = [*decision.warnings, *intake.loading.warnings]
-        if policy.summaries and decision.compaction:
-            warnings += self.parts.summariser.warnings(owner, history)
-        decision = decision._replace(warnings=tuple(warnings))
-
-        output = Output(intake.loading.blocks, [offer.name for offer in decision.allotment.with_output], own_schema)
+        call, decision = self._decide(self._call(format, body, intake, transcript, before), before)
+        decision = self._explained(decision, call, intake, before)
+        shown = [offer.name for offer in decision.allotment.with_output]
+        output = Output(intake.loading.blocks, shown, format.own_schema(call.head.envelope))
         encoded = self._encode(format, call, decision, output)
-        old_head = partial(log.content, owner, before.head)
+        old_head = partial(parts.log.content, owner, before.head)
         report = build_report(call, format.name, before, decision, intake.processing.stages, old_head)
+
         stored = None
         if self._stores(call):
-            stored = self._record(
-                format, transcript, call, before, decision, stored_form(report, call.scale, output.schema)
-            )
-            self.parts.transcripts.keep(replace(transcript, view_id=stored.view, view=decision.view), base)
+            figures = stored_form(report, call.scale, output.schema)
+            stored = self._record(format, transcript, call, before, decision, figures)
+            parts.transcripts.keep(replace(transcript, view_id=stored.view, view=decision.view), base)
             if policy.summaries and _nears_compaction(call, decision):
-                self.parts.summariser.schedule(owner, history, before.view.length, policy.summaries)
+                parts.summariser.schedule(owner, call.history, before.view.length, policy.summaries)
         return Fitted(
             encoded if isinstance(request, Mapping) else encoded[format.field],
             report,
@@ -133,6 +99,45 @@ class Fitting:
             lambda usage: self._billed(stored, call, decision, format.usage(usage)),
             self.replayed.successor,
         )
+
+    def _call(
+        self, format: Format, body: Mapping[str, object], intake: Intake, transcript: Transcript, before: Resumed
+    ) -> Call:
+        parts, owner, policy, options = self.parts, self.owner, self.policy, self.options
+        head, history, summaries = transcript.head, transcript.entries, policy.summaries
+        own_schema = format.own_schema(head.envelope)
+        allowed, budget = check.allowed_names(options.get("allow_tools"), head, policy), options.get("budget")
+        return Call(
+            head,
+            history,
+            transcript.messages,
+            format.rules,
+            policy,
+            budget=check.default_budget(head, policy) if budget is None else checked_budget(budget),
+            scale=parts.scale(owner.tenant, head.sizer, head.envelope.model),
+            pinned=check.pinned_indices(options.get("pin"), policy, format.split(body).history, history),
+            allowed_tools=allowed,
+            closing="" if allowed is None or format.masks(head.envelope, allowed) else _only(allowed),
+            owned=bool(owner.user or self._conversation),
+            offers=intake.processed.offers,
+            own_fields=Output((), (), own_schema).fields,
+            load_details=intake.details,
+            schema_tokens=lambda names: _added_tokens(format, head, Output(intake.loading.blocks, names, own_schema)),
+            load_summaries=partial(parts.summariser.ready, owner, history, summaries) if summaries else tuple,
+            reprocess=intake.processing.retried if policy.processors else None,
+            several_views=before.one_of_several,
+            history_rewritten=history_rewritten(parts.log, owner, transcript, before.view.length, intake.processed),
+            translated=self.replayed.translated,
+            recited=self.replayed.recited,
+        )
+
+    def _explained(self, decision: Decision, call: Call, intake: Intake, before: Resumed) -> Decision:
+        """With the causes and warnings that the window knows nothing of."""
+        compaction = (not before.id and self.replayed.retraction) or decision.compaction
+        warnings = [*decision.warnings, *intake.loading.warnings]
+        if self.policy.summaries and compaction:
+            warnings += self.parts.summariser.warnings(self.owner, call.history)
+        return decision._replace(compaction=compaction, warnings=tuple(warnings))
 
     @cached_property
     def _conversation(self) -> str:

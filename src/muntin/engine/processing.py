@@ -1,14 +1,4 @@
-"""Runs `Policy.processors` over the text of a call, before any of it is hashed, stored or counted.
-
-    turn = Turn(newest_query(format, body), user, tenant, variables)
-    loading = Loading(blocks, turn, loop)
-    processing = Processing(policy.processors, turn, count)
-    body, offers, edited, unsigned = processing.run(format, body, loading.offers())
-    texts = processing.details(loading.details, wanted)  # By the indices of the new offers.
-    stages = processing.stages  # Read last, as it covers both runs.
-
-With no processors, both calls hand back what they were given.
-"""
+"""Runs `Policy.processors` over the text of a call, before any of it is hashed, stored or counted."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

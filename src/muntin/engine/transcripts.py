@@ -3,7 +3,6 @@
 import marshal
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -13,6 +12,8 @@ from muntin.core.errors import InputError
 from muntin.core.history import Entry, Owner, once_per_entry
 from muntin.core.messages import Message, Opaque
 from muntin.core.policy import Policy
+from muntin.core.recent import Recent
+from muntin.engine.entries import chain_seed, read_entry
 from muntin.formats import Format
 from muntin.formats.base import Split
 from muntin.tokens.sizer import Sizer
@@ -20,8 +21,9 @@ from muntin.window.head import Head
 from muntin.window.view import View
 
 MAX_MESSAGES = 100_000
-_CACHED_TOKENS = 8_000_000
-_OVERHEAD = 2_000  # What even a short transcript counts as.
+CACHE_BYTES = 512 * 2**20
+_DERIVED = 72  # Bytes a token, for the passages, terms and facts that compaction and recall find in a history.
+_OVERHEAD = 128 * 2**10  # What even a short transcript counts as.
 _REPACK = 64  # Messages.
 _ALIKE = 32  # Transcripts kept that open with the same message.
 
@@ -48,24 +50,16 @@ class Transcripts:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._by_opening: OrderedDict[_Key, list[Transcript]] = OrderedDict()
-        self._tokens = 0
+        self._by_opening: Recent[_Key, list[Transcript]] = Recent(CACHE_BYTES)
 
     def read(
         self, split: Split, format: Format, owner: Owner, scope: str, policy: Policy
     ) -> tuple[Transcript, Transcript | None]:
         """A request's transcript, and the cached one that it grew from."""
-        history = split.history
-        if len(history) > MAX_MESSAGES:
-            raise InputError(f"{format.field} has {len(history):,} messages; the limit is {MAX_MESSAGES:,}")
-        first = plain(history[0], f"{format.field}[{split.offset}]") if history else None
-        if history:
-            format.decode(first, f"{format.field}[{split.offset}]")
-        key = (owner, scope, split.offset, first and fingerprint(format.canonical(first)))
-        with self._lock:
-            alike = list(self._by_opening.get(key, ()))
-        base, same = _closest(alike, history)
-
+        if len(split.history) > MAX_MESSAGES:
+            raise InputError(f"{format.field} has {len(split.history):,} messages; the limit is {MAX_MESSAGES:,}")
+        key = (owner, scope, split.offset, _opening(split, format))
+        base, same = _closest(self._by_opening.get(key) or (), split.history)
         if base and base.outer == split.outer:
             head, outer = base.head, base.outer
         else:
@@ -74,27 +68,20 @@ class Transcripts:
             head = Head(envelope, Sizer.of(envelope.model, policy))
         if base is None or base.head.sizer != head.sizer:
             base, same = None, 0
-        entries, items, messages = (
-            (base.entries[:same], base.items[:same], base.messages[:same]) if base else ([], [], [])
-        )
-        seed = "" if same else chain_seed(owner, format)
-        for n in range(same, len(history)):
-            known = base.entries[n] if base and n < len(base.entries) else None
-            if known and base and n and base.entries[n - 1].id != entries[-1].id:
-                known = None
-            entry = read_entry(history[n], split.offset + n, entries[-1] if n else seed, format, head.sizer, known)
-            entries.append(entry)
-            items.append(entry.message.wire)
-            messages.append(entry.message)
-        if len(items) // _REPACK > same // _REPACK:
+
+        start = base or Transcript(key, head, outer, [], [], [], 0)
+        new = _new_entries(split, format, owner, head.sizer, start.entries, same)
+        entries = start.entries[:same] + new
+        messages = start.messages[:same] + [entry.message for entry in new]
+        items = start.items[:same] + [entry.message.wire for entry in new]
+        if same and len(items) // _REPACK > same // _REPACK:
             # Copies made call by call lie all over memory. Side by side, they compare twice as fast.
             items = marshal.loads(marshal.dumps(items))
         if not head.envelope.tools and (stand_ins := tuple(format.stand_in_tools(messages))) != head.stand_ins:
             head = replace(head, stand_ins=stand_ins)
         if head.deferred and (found := _referred_to(head.deferred, entries)) != head.found:
             head = replace(head, found=found)
-        view_id, view = (base.view_id, base.view) if base else ("", View())
-        return Transcript(key, head, outer, entries, items, messages, same, view_id, view), base
+        return Transcript(key, head, outer, entries, items, messages, same, start.view_id, start.view), base
 
     def keep(self, transcript: Transcript, base: Transcript | None) -> None:
         count = len(base.entries) if base else 0
@@ -102,19 +89,40 @@ class Transcripts:
             base and 0 < count <= len(transcript.entries) and transcript.entries[count - 1].id == base.entries[-1].id
         )
         with self._lock:
-            before = self._by_opening.pop(transcript.key, [])
+            before = self._by_opening.get(transcript.key) or ()
             alike = [transcript, *(other for other in before if not (outgrown and other is base))][:_ALIKE]
-            self._by_opening[transcript.key] = alike
-            self._tokens += _weight(alike) - _weight(before)
-            while self._tokens > _CACHED_TOKENS and len(self._by_opening) > 1:
-                self._tokens -= _weight(self._by_opening.popitem(last=False)[1])
-            while self._tokens > _CACHED_TOKENS and len(alike) > 1:
-                self._tokens -= _weight([alike.pop()])
+            weight = sum(map(_bytes, alike))
+            while weight > CACHE_BYTES and len(alike) > 1:
+                weight -= _bytes(alike.pop())
+            self._by_opening.put(transcript.key, alike, weight)
 
     def clear(self, whose: Callable[[Owner], bool] = lambda _: True) -> None:
         with self._lock:
-            for key in [key for key in self._by_opening if whose(key[0])]:
-                self._tokens -= _weight(self._by_opening.pop(key))
+            self._by_opening.drop(lambda key: whose(key[0]))
+
+
+def _opening(split: Split, format: Format) -> str | None:
+    """The hash of the first message."""
+    if not split.history:
+        return None
+    place = f"{format.field}[{split.offset}]"
+    first = plain(split.history[0], place)
+    format.decode(first, place)  # Only a message that is well formed has a canonical form.
+    return fingerprint(format.canonical(first))
+
+
+def _new_entries(
+    split: Split, format: Format, owner: Owner, sizer: Sizer, cached: Sequence[Entry], same: int
+) -> list[Entry]:
+    """Those after the first `same`. The cached ones serve for as long as only cache marks differ."""
+    parent = cached[same - 1] if same else chain_seed(owner, format)
+    reusable, new = iter(cached[same:]), []
+    for n, given in enumerate(split.history[same:], same):
+        known = next(reusable, None)
+        new.append(parent := read_entry(given, split.offset + n, parent, format, sizer, known))
+        if known and known.id != parent.id:
+            reusable = iter(())
+    return new
 
 
 def _referred_to(names: frozenset[str], history: Sequence[Entry]) -> frozenset[str]:
@@ -130,11 +138,10 @@ def _provider_words(history: Sequence[Entry], index: int) -> set[str]:
     return {*re.findall(r"[\w-]+", blocks), *(call.name for call in message.calls)}
 
 
-def _weight(transcripts: Sequence[Transcript]) -> int:
-    return sum(
-        transcript.entries[-1].total + transcript.head.tokens(transcript.head.envelope.tools) + _OVERHEAD
-        for transcript in transcripts
-    )
+def _bytes(transcript: Transcript) -> int:
+    """An estimate of the memory that it holds. Media take much of it, and few tokens."""
+    last, head = transcript.entries[-1], transcript.head
+    return _OVERHEAD + _DERIVED * (last.total + head.tokens(head.envelope.tools)) + 2 * last.bytes_total
 
 
 def _closest(alike: Sequence[Transcript], history: list[object]) -> tuple[Transcript | None, int]:
@@ -151,32 +158,3 @@ def _closest(alike: Sequence[Transcript], history: list[object]) -> tuple[Transc
         if same > most:
             best, most = other, same
     return best, max(most, 0)
-
-
-def chain_seed(owner: Owner, format: Format) -> str:
-    return fingerprint([*owner, format.name])
-
-
-def read_entry(
-    given: object, number: int, parent: Entry | str, format: Format, sizer: Sizer, known: Entry | None = None
-) -> Entry:
-    """`parent` is the entry before, or the seed of the chain. `known` is the entry that followed it last time."""
-    if known and known.message.wire == given:
-        return known
-    place = f"{format.field}[{number}]"
-    item = plain(given, place)
-    if known and known.message.wire == item:
-        return known
-    message = format.decode(item, place)
-    content_hash = fingerprint(format.canonical(item))
-    if known and known.content_hash == content_hash:  # Only its cache marks have moved.
-        return replace(known, message=message)
-    sizes = tuple(map(sizer.part, message.parts))
-    tokens = sizer.framing(message) + sum(sizes)
-    chain, total, results = (
-        (parent, 0, 0) if isinstance(parent, str) else (parent.id, parent.total, parent.results_total)
-    )
-    results += tokens if message.role == "tool" else 0
-    return Entry(
-        fingerprint(chain + content_hash)[:16], content_hash, number, message, sizes, tokens, total + tokens, results
-    )
