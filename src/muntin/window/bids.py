@@ -80,25 +80,29 @@ class Bid:
         footer = 0 if snug or self.offer.drawn else _FOOTER_TOKENS
         heading = Candidate(self.offer.name, [Rendering("", self._overhead + footer)])
         room = min(self._cap or self._call.room, self._call.room // 2) - footer - 1
-        candidates = [heading]
-        for rank, sizes in enumerate(sized):
-            forms: list[Rendering] = []
-            for level, size in sizes.items():
-                # Naming one more item is worth more than describing one. The first also pays for the heading.
-                density = self.offer.priority * (0.5 + 0.5 / (1 + rank / 4)) * (1 / (1 + level / 2) if level else 2)
-                # A level that could never be shown whole is offered reduced.
-                cuts = size > room and not self.offer.drawn
-                cut = self._sizes(min(_SHORTEST, max(room, MIN_CAP)), max(room, MIN_CAP), 4) if cuts else []
-                for n, tokens in enumerate([*(t for t in cut if t < size), size]):
-                    if not forms or tokens + 1 > forms[-1].tokens or (n == len(cut) and level):
-                        tokens = max(tokens + 1, forms[-1].tokens + 1 if forms else 0)
-                        added = (
-                            tokens - forms[-1].tokens if forms else tokens + (rank == 0) * heading.renderings[0].tokens
-                        )
-                        value = (forms[-1].value if forms else 0) + density * added / (1 + n)
-                        forms.append(Rendering(str(level), tokens, value))
-            candidates.append(Candidate(self.offer.name, forms, heading))
-        return candidates
+        fee = heading.renderings[0].tokens  # The first item's value also pays for the heading.
+        ladders = (self._ladder(sizes, rank, room, 0 if rank else fee) for rank, sizes in enumerate(sized))
+        return [heading, *(Candidate(self.offer.name, forms, heading) for forms in ladders)]
+
+    def _ladder(self, sizes: dict[int, int], rank: int, room: int, fee: int) -> list[Rendering]:
+        """One item's renderings, each larger than the last. Their text is the number of their level."""
+        forms: list[Rendering] = []
+        for level, size in sizes.items():
+            # Naming one more item is worth more than describing one.
+            density = self.offer.priority * (0.5 + 0.5 / (1 + rank / 4)) * (1 / (1 + level / 2) if level else 2)
+            cuts = self._cuts(size, room)
+            for n, text_tokens in enumerate([*(cut for cut in cuts if cut < size), size]):
+                below = forms[-1] if forms else Rendering("", -fee)
+                if text_tokens >= below.tokens or (level and n == len(cuts)):
+                    tokens = max(text_tokens, below.tokens) + 1
+                    value = below.value + density * (tokens - below.tokens) / (1 + n)
+                    forms.append(Rendering(str(level), tokens, value))
+        return forms
+
+    def _cuts(self, size: int, room: int) -> list[int]:
+        """A level that could never be shown whole is offered reduced, at these sizes."""
+        most = max(room, MIN_CAP)
+        return self._sizes(min(_SHORTEST, most), most, 4) if size > room and not self.offer.drawn else []
 
     def _level_sizes(self, item: tuple[Level, ...], estimates: bool) -> dict[int, int]:
         return {
