@@ -8,7 +8,7 @@ from muntin.core.data import dumps, strings
 from muntin.core.quoting import defuse, wrap
 from muntin.memory.claims import SharedRecord
 from muntin.retrieval.context import Context, ContextReport, Evidence
-from muntin.retrieval.meaning import WORDS_ALONE
+from muntin.retrieval.encoder import WORDS_ALONE
 from muntin.text import Index, pack, terms
 from muntin.text.index import Scores
 from muntin.tokens.counters import Count

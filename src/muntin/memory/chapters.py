@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import timedelta
 from typing import Literal
 
 from muntin.core.events import Event
@@ -10,13 +9,13 @@ from muntin.core.history import Owner
 from muntin.core.secrets import MASK, masked
 from muntin.formats import FORMATS
 from muntin.memory import echoes
+from muntin.memory.model import PAUSE
 from muntin.memory.strategies import Utterance
 from muntin.memory.strategies.dialogue import opens_task
 from muntin.memory.strategies.steps import secrets_in
 from muntin.store.events import Events
 
-PAUSE = timedelta(minutes=30)  # A longer one ends a sitting.
-USUAL, LONGEST = 40, 1_000  # Messages in a chapter.
+_USUAL, _LONGEST = 40, 1_000  # Messages in a chapter.
 _PAGE = 64
 _LONGEST_SPEECH = 100_000  # Characters.
 
@@ -81,9 +80,9 @@ def _utterance(event: Event) -> Utterance | None:
 
 
 def _ends_before(utterance: Utterance, chapter: Sequence[Utterance], working: bool) -> bool:
-    if len(chapter) >= LONGEST:
+    if len(chapter) >= _LONGEST:
         return True
     paused = abs(utterance.at - chapter[-1].at) > PAUSE
-    if utterance.source != "person" or not (paused or len(chapter) >= USUAL):
+    if utterance.source != "person" or not (paused or len(chapter) >= _USUAL):
         return False
-    return opens_task(chapter[-1], utterance) or (not working and (paused or len(chapter) >= 2 * USUAL))
+    return opens_task(chapter[-1], utterance) or (not working and (paused or len(chapter) >= 2 * _USUAL))

@@ -1,9 +1,8 @@
 """A user's memories in a shared space: there only by consent, and without their origin."""
 
-import re
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from muntin.core.data import dumps
@@ -11,8 +10,8 @@ from muntin.core.errors import InputError
 from muntin.core.events import from_ticks, to_ticks
 from muntin.core.history import Owner
 from muntin.core.offers import MEMORY
+from muntin.memory.anonymity import nameless, speakers
 from muntin.memory.claims import Claim, SharedRecord
-from muntin.memory.model import Remembered
 from muntin.memory.records import by_id, listed
 from muntin.store.database import Database
 from muntin.store.erasures import note_erasure
@@ -23,27 +22,30 @@ from muntin.store.sql import Transaction
 from muntin.text import sentences
 
 KEY_PREFIX = "from-user-"
-_AUTHOR, _NAMELESS = "a user", "someone"
-_ROLES = ("user", "assistant")  # What speakers without a name are called.
-_NAMING = ("name", "form of address")  # The topics of memories that end with a name.
+_AUTHOR = "a user"
 
 
 def share(database: Database, owner: Owner, memory: str, space: str, wording: str | None) -> SharedRecord:
     """Sharing a memory again replaces its earlier wording."""
-    shares = Shares(database, owner.tenant)
     with database.transaction(*owner) as db:
         memories = {one.id: one for one in listed(database, owner, history=True)}
         if memory not in memories or memories[memory].until:
             raise InputError(f"this user has no current memory {memory!r}")
-        names = {owner.user, *_names(memories.values())}
-        text = _nameless(wording or memories[memory].text, names, {e.session for e in memories[memory].events})
-        earlier = [one for one in shares.of_user(owner.user) if (one.memory, one.space) == (memory, space)]
+        names = {owner.user, *speakers(memories.values())}
+        text = nameless(wording or memories[memory].text, names, {e.session for e in memories[memory].events})
+        earlier = _shares_of(database, owner, memory, space)
         if earlier and earlier[0].text == text:
             return as_record(earlier[0])
         withdraw(db, owner, earlier)
         made = Share(owner.user, memory, space, KEY_PREFIX + secrets.token_hex(6), to_ticks(datetime.now(UTC)), text)
-        shares.add(db, made)
+        Shares(database, owner.tenant).add(db, made)
     return as_record(made)
+
+
+def unshare(database: Database, owner: Owner, memory: str, space: str) -> bool:
+    with database.transaction(*owner) as db:
+        withdraw(db, owner, shares := _shares_of(database, owner, memory, space))
+    return bool(shares)
 
 
 def withdraw(db: Transaction, owner: Owner, shares: Sequence[Share]) -> None:
@@ -80,25 +82,6 @@ def as_record(share: Share) -> SharedRecord:
     return SharedRecord(share.key, (Claim(share.text, _AUTHOR, 1, from_ticks(share.at)),))
 
 
-def _names(memories: Iterable[Remembered]) -> Iterator[str]:
-    """What the speakers are called, by their messages or by their own account."""
-    for memory in memories:
-        yield memory.speaker
-        if memory.topic in _NAMING:
-            yield re.split(" is | called ", memory.text)[-1].rstrip(".")
-
-
-def _nameless(text: str, names: Collection[str], sessions: Iterable[str]) -> str:
-    """A short name, or a part of a name, may also be a common word, so it is known only by its capital."""
-    names = [name for name in names if name and name.lower() not in _ROLES]
-    parts = {part for name in names for part in re.findall(r"[^\W\d_]{2,}", name) if part.lower() not in _ROLES}
-    spellings = [
-        *(f"(?i:{re.escape(name)})" if len(name) > 2 else re.escape(name) for name in sorted(names, key=len)[::-1]),
-        *(re.escape(spelled) for part in parts for spelled in (part.capitalize(), part.upper())),
-    ]
-    if spellings:
-        one = f"(?:{'|'.join(spellings)})(?![A-Za-z0-9])"
-        text = re.sub(rf"(?<![A-Za-z0-9]){one}(?: {one})*", _NAMELESS, text)
-    for session in (name for name in sessions if not name.isalpha()):  # A plain word names nothing.
-        text = re.sub(rf"(?<!\w){re.escape(session)}(?!\w)", "…", text)
-    return text
+def _shares_of(database: Database, owner: Owner, memory: str, space: str) -> list[Share]:
+    theirs = Shares(database, owner.tenant).of_user(owner.user)
+    return [one for one in theirs if (one.memory, one.space) == (memory, space)]

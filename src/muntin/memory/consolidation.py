@@ -1,54 +1,15 @@
 """Turns findings into memories: repeats merge, and a newer statement supersedes an older one."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
-from muntin.core.data import fingerprint
-from muntin.core.errors import InputError
-from muntin.core.events import EventId, to_ticks
+from muntin.core.events import EventId
 from muntin.core.history import Owner
-from muntin.core.options import name_or_blank
 from muntin.memory.model import DENIAL, ENDING, MEMORIES
-from muntin.memory.strategies import Finding
-from muntin.memory.strategies.episodes import Episode
-from muntin.memory.strategies.speech import gist
 from muntin.retrieval.library import Library, bundle
 from muntin.store.memories import GAP, Entry, Extent, Link, Memories
 from muntin.store.shelves import Passage, Shelf
 from muntin.store.sql import Transaction
-
-LONGEST_TEXT = 20_000
-
-
-def entry(finding: Finding, times: Mapping[EventId, datetime]) -> Entry:
-    """A strategy's finding, checked and ready to store. `times` has the events that it may cite."""
-    _check(finding, times)
-    events = sorted({EventId(*event) for event in finding.events})
-    text = finding.text.strip()
-    said = finding.value or gist(text)
-    mark = next(filter(said.startswith, (DENIAL, ENDING)), "")
-    value = mark + fingerprint(said.removeprefix(mark))
-    line = fingerprint([finding.kind, finding.speaker, finding.topic, "" if finding.topic else value])
-    body = {"text": text, "speaker": finding.speaker, "topic": finding.topic}
-    if isinstance(finding, Episode):
-        body["attempt"] = finding.attempt.as_data()
-    at = to_ticks(max(times[event] for event in events))
-    return Entry(
-        fingerprint([line, value, body, events])[:20], finding.kind, line, value, at, body, events, finding.draft
-    )
-
-
-def _check(finding: Finding, times: Mapping[EventId, datetime]) -> None:
-    if not isinstance(finding, Finding):
-        raise InputError(f"a strategy must give Findings, not {type(finding).__name__}")
-    name_or_blank(finding.kind or "", "a finding's kind")
-    if not all(isinstance(field, str) for field in (finding.text, finding.speaker, finding.topic, finding.value)):
-        raise InputError("a finding's text, speaker, topic and value must be text")
-    if not finding.text.strip() or len(finding.text) > LONGEST_TEXT:
-        raise InputError(f"a finding's text must have 1 to {LONGEST_TEXT:,} characters")
-    if not finding.events or not all(event in times for event in finding.events):
-        raise InputError("a finding's events must be the ids of one or more of the chapter's utterances")
 
 
 class Consolidation:

@@ -13,14 +13,13 @@ from muntin.memory import consent as sharing
 from muntin.memory.claims import SharedRecord
 from muntin.memory.exporting import export
 from muntin.memory.forgetting import forget_all, forget_memory
-from muntin.memory.journal import Journal, Screen, Status
-from muntin.memory.model import Remembered
+from muntin.memory.journal import Journal, Screen
+from muntin.memory.model import Remembered, Status
 from muntin.memory.observing import observe
 from muntin.memory.recollector import Recollector
 from muntin.memory.records import listed
 from muntin.memory.shared import MAX_VALUE, SharedMemory, required_name
 from muntin.retrieval.context import Context
-from muntin.store.shared import Shares
 
 _EVERYTHING: Any = object()  # Not None, so that an id that has gone missing cannot forget a whole user.
 
@@ -92,12 +91,8 @@ class Memory:
 
     def withdraw(self, memory: str, *, user: str, space: str) -> bool:
         """Take back the consent to share a memory. False if it was not shared in that space."""
-        owner, names = self._owner(user), (required_name(memory, "memory"), required_name(space, "space"))
-        with self._database.transaction(*owner) as db:
-            theirs = Shares(self._database, owner.tenant).of_user(owner.user)
-            withdrawn = [share for share in theirs if (share.memory, share.space) == names]
-            sharing.withdraw(db, owner, withdrawn)
-        return bool(withdrawn)
+        names = required_name(memory, "memory"), required_name(space, "space")
+        return sharing.unshare(self._database, self._owner(user), *names)
 
     def _owner(self, user: str) -> Owner:
         if user is None:

@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
 
 from muntin.core.data import Json, strings
 from muntin.core.errors import InputError
@@ -12,7 +13,6 @@ from muntin.core.history import Owner
 from muntin.core.policy import Policy
 from muntin.formats import Format
 from muntin.memory.agenda import KINDS, LEARN, LEASE_SECONDS, REFLECT, TEND, Agenda, patience
-from muntin.memory.learning import Learner
 from muntin.memory.model import Setback, Status
 from muntin.memory.turns import shelve_turns
 from muntin.memory.unlearning import unlearn
@@ -20,9 +20,10 @@ from muntin.retrieval.library import Library
 from muntin.store.events import Events
 from muntin.store.progress import Backlog, Progress
 from muntin.store.sql import Transaction
-from muntin.store.worker import Worker
+from muntin.store.worker import Handler, Worker
 
-__all__ = ["Journal", "Screen", "Status"]
+if TYPE_CHECKING:
+    from muntin.memory.learning import Learner
 
 # Takes a caller's messages and the name of their format, if any. Gives private copies that the processors have passed.
 Screen: TypeAlias = Callable[[Owner, object, str | None], tuple[Format, list[Json]]]
@@ -40,8 +41,11 @@ class Journal:
         self.events = Events(library.database)
         self.progress = Progress(library.database)
         self._agenda = Agenda(library.database)
-        learner = Learner(library, policy)
-        handlers = {LEARN: learner.learn, REFLECT: learner.reflect, TEND: learner.tend}
+        handlers: dict[str, Handler] = {
+            LEARN: lambda job, keep: self._learner.learn(job, keep),
+            REFLECT: lambda job, keep: self._learner.reflect(job, keep),
+            TEND: lambda job, keep: self._learner.tend(job, keep),
+        }
         self._worker = Worker(self._agenda.jobs, handlers, pulse=LEASE_SECONDS / 4)
 
     def write(self, db: Transaction, owner: Owner, session: str, drafts: Sequence[Event]) -> list[Event]:
@@ -95,6 +99,13 @@ class Journal:
     def close(self) -> None:
         """Stop the worker."""
         self._worker.close()
+
+    @cached_property
+    def _learner(self) -> "Learner":
+        """The strategies' rules are slow to compile, so they wait for the first job."""
+        from muntin.memory.learning import Learner
+
+        return Learner(self.library, self.policy)
 
 
 def _seconds(timeout: float | None) -> float:

@@ -12,10 +12,11 @@ from muntin.core.policy import Policy
 from muntin.llm import Llm
 from muntin.memory import chapters, retention
 from muntin.memory.agenda import REFLECT, TEND, Agenda, patience
-from muntin.memory.consolidation import Consolidation, entry
-from muntin.memory.model import MEMORIES, TURNS
+from muntin.memory.consolidation import Consolidation
+from muntin.memory.entries import entry
+from muntin.memory.model import EPISODE, MEMORIES, TURNS
 from muntin.memory.strategies import BUILT_IN, Chapter, Strategy, Utterance
-from muntin.memory.strategies.episodes import EPISODE, Attempt, Episode
+from muntin.memory.strategies.episodes import Attempt, Episode
 from muntin.memory.strategies.lessons import lessons
 from muntin.retrieval.library import Library
 from muntin.store.events import Events
@@ -25,7 +26,7 @@ from muntin.store.progress import Backlog, Cursor, Progress
 from muntin.store.shelves import Shelf
 from muntin.store.sql import Transaction
 
-EPISODES = 1_000  # Lessons are drawn from a user's latest.
+_LATEST = 1_000  # Of a user's episodes, from which lessons are drawn.
 _LESSONS = Extent("", 1, 1)
 
 
@@ -89,7 +90,7 @@ class Learner:
     def reflect(self, job: Job, keep: Callable[[], None]) -> Effect:
         """Draw procedures and reflections afresh from a user's episodes."""
         memories = Memories(self._library.database, job.owner)
-        ids = memories.newest(EPISODE, EPISODES)
+        ids = memories.newest(EPISODE, _LATEST)
         bodies, cited = memories.bodies(ids), memories.citations(ids)
         times = {event: from_ticks(at) for id, (at, _) in bodies.items() for event in cited[id]}
         episodes = [
@@ -101,7 +102,7 @@ class Learner:
 
         def write(db: Transaction) -> None:
             self._agenda.jobs.discard(db, job)
-            is_current = memories.newest(EPISODE, EPISODES) == ids
+            is_current = memories.newest(EPISODE, _LATEST) == ids
             if is_current:
                 Consolidation(self._library, db, job.owner).learn(_LESSONS, entries)
             self._agenda.follow_up(db, job.owner, TEND if is_current else REFLECT, job.body)

@@ -1,11 +1,13 @@
 """What is remembered."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from muntin.core.events import EventId
 
 TURNS, MEMORIES = "turns", "memories"  # The names of a user's shelves.
+EPISODE = "episode"  # The kind of memory that lessons are drawn from.
+PAUSE = timedelta(minutes=30)  # A longer one ends a sitting.
 DENIAL = "not:"  # Opens the value of a finding that ends one value of its topic, and says nothing of any other.
 ENDING = "end:"  # The same, for a finding that is no memory unless that value holds.
 

@@ -13,9 +13,9 @@ from muntin.core.messages import Message, Opaque, Text, Thinking
 from muntin.core.options import name_or_blank
 from muntin.formats import FORMATS, resolve
 from muntin.formats.arrivals import arrivals
-from muntin.memory.chapters import PAUSE
 from muntin.memory.echoes import without_echoes
 from muntin.memory.journal import Journal, Screen
+from muntin.memory.model import PAUSE
 from muntin.store.progress import Heard
 
 _PAUSE = PAUSE // timedelta(microseconds=1)  # In ticks.
@@ -52,7 +52,7 @@ def observe(
 
 
 def _bodies(screen: Screen, owner: Owner, messages: object, format: str | None) -> Iterator[Json]:
-    resolve([], format)
+    resolve([], format)  # Refuses an unknown format, even with no messages.
     for name, run in groupby(arrivals(messages, format), lambda pair: pair[0]):
         for given in screen(owner, [item for _, item in run], name)[1]:
             item = without_echoes(given)

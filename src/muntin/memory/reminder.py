@@ -66,9 +66,8 @@ class Reminder(Selection[Find]):
                 heading = headings[sitting]
             tokens = count("\n".join([*_lines(find), ""]))
             form = Rendering("", tokens, exp(find.odds) * tokens**_LENGTH)
-            offered[
-                Candidate(TURNS if find.turn else MEMORIES if find.odds > STANDING else _PROFILE, [form], heading)
-            ] = find
+            layer = TURNS if find.turn else MEMORIES if find.odds > STANDING else _PROFILE
+            offered[Candidate(layer, [form], heading)] = find
         super().__init__(offered, searches, count)
 
     @property

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from muntin.core.history import Owner
 from muntin.core.policy import Policy
 from muntin.memory.forgetting import forget_events
+from muntin.memory.in_force import in_force
 from muntin.memory.records import listed
-from muntin.memory.standing import standing
 from muntin.retrieval.library import Library
 from muntin.store.events import Events
 from muntin.store.forgetting import events_before, sweep_markers
@@ -37,7 +37,7 @@ def expire(library: Library, owner: Owner, policy: Policy) -> Expired:
     cutoff = int(max(-(2**62), now - policy.memory.keep_days * _DAY))
     with library.database.transaction(*owner) as db:
         memories = 0
-        if events := events_before(db, owner, cutoff, standing(Events(library.database), owner, cutoff)):
+        if events := events_before(db, owner, cutoff, in_force(Events(library.database), owner, cutoff)):
             held = len(listed(library.database, owner, history=True))
             forget_events(library, db, owner, events, keep_keys=False)
             memories = held - len(listed(library.database, owner, history=True))

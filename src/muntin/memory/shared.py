@@ -14,6 +14,7 @@ from muntin.memory.bulletin import bulletin
 from muntin.memory.claims import Claim, SharedRecord, StaleVersionError
 from muntin.memory.consent import KEY_PREFIX, as_record, current_shares
 from muntin.retrieval.context import Context
+from muntin.retrieval.search import checked_query
 from muntin.store.database import Database
 from muntin.store.shared import Claims, StoredClaim
 from muntin.tokens.counters import counter
@@ -75,9 +76,7 @@ class SharedMemory:
         return self._policy.memory.budget if budget is None else checked_budget(budget)
 
     def _context(self, query: str, budget: int, tag: str | None) -> Context:
-        if not isinstance(query, str):
-            raise InputError(f"query must be text, not {type(query).__name__}")
-        return bulletin(self.records(), query, budget, self._policy.counter or counter(), tag)
+        return bulletin(self.records(), checked_query(query, "query"), budget, self._policy.counter or counter(), tag)
 
     def _from_users(self) -> list[SharedRecord]:
         return list(map(as_record, current_shares(self._database, self._tenant, self.name)))

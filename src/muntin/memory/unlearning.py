@@ -7,7 +7,7 @@ from muntin.core.history import Owner
 from muntin.memory.agenda import REFLECT, Agenda
 from muntin.memory.consent import withdraw_orphans
 from muntin.memory.consolidation import Consolidation
-from muntin.memory.strategies.episodes import EPISODE
+from muntin.memory.model import EPISODE
 from muntin.memory.turns import unshelve_turns
 from muntin.retrieval.library import Library
 from muntin.store.forgetting import drop_recollections

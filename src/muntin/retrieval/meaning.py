@@ -12,8 +12,7 @@ from muntin.core.errors import MuntinError
 from muntin.core.policy import Policy
 from muntin.core.recent import Recent
 from muntin.llm.client import ModelError
-from muntin.retrieval.encoder import WORDS_ALONE as WORDS_ALONE
-from muntin.retrieval.encoder import Choice, Encoder, check_choice, choose
+from muntin.retrieval.encoder import WORDS_ALONE, Choice, Encoder, check_choice, choose
 from muntin.retrieval.matrices import Matrices
 from muntin.store.chroma import COLLECTIONS, Chroma
 from muntin.store.database import Database

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from muntin.core.errors import InputError
+from muntin.retrieval.encoder import WORDS_ALONE
 from muntin.retrieval.library import Library
-from muntin.retrieval.meaning import WORDS_ALONE
 from muntin.store.shelves import Card, Passage, Shelf
 from muntin.text.fusion import RELATED, UNRELATED, closeness, fuse
 from muntin.text.index import Scores

@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from muntin.core.quoting import wrap
 from muntin.retrieval.context import Context, ContextReport, Evidence
-from muntin.retrieval.meaning import WORDS_ALONE
+from muntin.retrieval.encoder import WORDS_ALONE
 from muntin.retrieval.search import Search
 from muntin.tokens.counters import Count
 from muntin.window.allocator import Bounds, Candidate, Choices, allocate, render_within

@@ -8,8 +8,7 @@ from rich.text import Text
 from muntin.cli.streams import printable
 from muntin.cli.views.page import console, count, show, table
 from muntin.core.data import Json
-from muntin.memory.journal import Status
-from muntin.memory.model import Remembered
+from muntin.memory.model import Remembered, Status
 from muntin.memory.retention import Expired
 
 

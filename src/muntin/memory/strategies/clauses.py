@@ -85,8 +85,6 @@ _TAIL = re.compile(
     r"|, not .*| \(.*| [-–—] .*",
     re.I,
 )
-
-
 _STOP = re.compile(r"(?:[.!,;]| (?!\w))\W*$")
 
 

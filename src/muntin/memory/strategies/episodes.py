@@ -9,16 +9,16 @@ from pydantic import BaseModel
 
 from muntin.core.data import Json
 from muntin.core.quoting import inline, wrap
+from muntin.memory.model import EPISODE
 from muntin.memory.strategies.asking import GUARD, ROOM, consult, grounded, said
 from muntin.memory.strategies.dialogue import complains, declines, gives_up, is_waiting, opens_task
 from muntin.memory.strategies.protocol import Ask, Chapter, Finding, Utterance
 from muntin.memory.strategies.speech import first_line
-from muntin.memory.strategies.steps import UNANSWERED, Step, Tracer
+from muntin.memory.strategies.steps import UNANSWERED, Step, StepReader
 from muntin.text import terms
 
 Outcome: TypeAlias = Literal["succeeded", "failed", "unfinished"]
 
-EPISODE = "episode"
 _LONGEST_GOAL = 200
 _SHOWN_STEPS = 16
 _INSTRUCTIONS = (
@@ -71,10 +71,10 @@ class Episodes:
     def extract(self, chapter: Chapter) -> Iterator[Finding]:
         if not any(utterance.calls for utterance in chapter.utterances):
             return
-        tracer, tasks = Tracer(), _tasks(chapter.utterances)
+        reader, tasks = StepReader(), _tasks(chapter.utterances)
         found = []
         for task in tasks:
-            steps = tracer.steps(task)
+            steps = reader.steps(task)
             if steps and (goal := _goal(task)):
                 outcome = _outcome(task, steps, goal)
                 if outcome != "unfinished" or chapter.ended or task is not tasks[-1]:

@@ -31,6 +31,11 @@ _COUNTS = either(r"an? one two three four five six seven eight nine ten \d+")
 _LANGUAGES = r"(?:fluent |some |a little )?" + NAME
 _TYPED_NAME = r"(?-i:[a-z]+(?: (?!with|in|for|as|and)[a-z]+)?$)"  # In lower case, only a known name counts.
 _JOB = r"an? [\w -]+?"
+_POSSESSION = re.compile(
+    rf"(?:(?P<count>{_COUNTS}|any) )?(?P<thing>(?:(?!(?:about|for|of|with|on|to|no|been|had|my|the)\b)[\w-]+ ){{0,3}}"
+    rf"(?:{_KIN}|{_BELONGINGS})s?(?:,? (?:named|called) {NAME}(?: and {NAME})?| in {NAME})?)(?:,.*)?",
+    re.I,
+)
 
 # What a person has one of at a time, and what its value looks like.
 _ATTRIBUTES = {
@@ -42,6 +47,11 @@ _ATTRIBUTES = {
     "number": r"\+?[\d ()-]{7,}",
     either("timezone username pronouns job_title blood_type native_language"): r"\S+( \S+){0,3}",
 }
+# What someone or something is, as opposed to who or which.
+_STATES = re.compile(
+    r"(?:very |so )?(?:wrong|incorrect|missing|broken|different|invalid|taken|[a-z]+(?:ing|ed)\b.*|(?:in|at) .*)"
+    r"|OOO|OK|AWOL|[A-Z][a-z]+(?:ish|ese)|French|German|Italian|American|Indian|Canadian|Dutch|Mexican|Russian"
+)
 _SYNONYMS = {
     "boss": "manager",
     "supervisor": "manager",
@@ -218,13 +228,6 @@ def _practice(match: re.Match[str], clause: Clause) -> Iterator[Claim]:
         yield _whether(match["verb"].lower(), thing, clause)
 
 
-_POSSESSION = re.compile(
-    rf"(?:(?P<count>{_COUNTS}|any) )?(?P<thing>(?:(?!(?:about|for|of|with|on|to|no|been|had|my|the)\b)[\w-]+ ){{0,3}}"
-    rf"(?:{_KIN}|{_BELONGINGS})s?(?:,? (?:named|called) {NAME}(?: and {NAME})?| in {NAME})?)(?:,.*)?",
-    re.I,
-)
-
-
 @rules.on(r"I (?:have adopted|adopted|have(?! changed| updated)) (?P<things>.+)")
 def _possessions(match: re.Match[str], clause: Clause) -> Iterator[Claim]:
     for phrase in re.split(rf"(?:,? and|,) (?={_COUNTS} )", match["things"]):
@@ -264,14 +267,7 @@ def _attribute(match: re.Match[str], clause: Clause) -> Iterator[Claim]:
         yield Claim(f"'s {attribute} is {value}")
 
 
-# What someone or something is, as opposed to who or which.
-_STATES = re.compile(
-    r"(?:very |so )?(?:wrong|incorrect|missing|broken|different|invalid|taken|[a-z]+(?:ing|ed)\b.*|(?:in|at) .*)"
-    r"|OOO|OK|AWOL|[A-Z][a-z]+(?:ish|ese)|French|German|Italian|American|Indian|Canadian|Dutch|Mexican|Russian"
-)
-
-
-def _place(topic: str, value: str) -> tuple[str, str]:
+def _filed(topic: str, value: str) -> tuple[str, str]:
     return (topic, gist(value.partition(",")[0])) if topic in _TOPICS and value else ("", "")
 
 
@@ -281,5 +277,5 @@ FACTS = Statements(
     "List the lasting facts that people state about themselves here, but not their tastes. If a fact gives the "
     f"speaker's own present {', '.join(_TOPICS)}, that word is its topic, and its value is the bare answer, such as "
     '"Paris". Otherwise leave both empty.',
-    _place,
+    _filed,
 )

@@ -164,7 +164,7 @@ def _favourite_topic(sort: str) -> str:
     return f"favourite {gist(sort.replace('color', 'colour').replace('movie', 'film'))}"
 
 
-def _place(topic: str, value: str) -> tuple[str, str]:
+def _filed(topic: str, value: str) -> tuple[str, str]:
     if topic and value in ("likes", "dislikes"):
         return _liking(topic, value == "likes")
     if value and topic.startswith(("favourite ", "favorite ")):
@@ -178,5 +178,5 @@ PREFERENCES = Statements(
     "List the lasting likes, dislikes and standing wishes that people state here. For a like or dislike, the topic is "
     'the thing itself, and the value is "likes" or "dislikes". For a favourite, the topic is such as "favourite film", '
     "and the value is its name. Otherwise leave both empty.",
-    _place,
+    _filed,
 )

@@ -5,7 +5,7 @@ import re
 from muntin.text import sentences, terms
 
 QUOTED = "[…]"  # Stands where a quotation was.
-LONGEST = 2_500  # Characters. Of a longer message, only the opening paragraph is taken to be typed.
+_LONGEST = 2_500  # Characters. Of a longer message, only the opening paragraph is taken to be typed.
 
 
 def either(words: str) -> str:
@@ -44,8 +44,8 @@ _ARTICLES = frozenset({"a", "an", "the", "some"})
 
 
 def own_sentences(text: str) -> list[str]:
-    if len(text) > LONGEST:
-        opening, gap, _ = text[:LONGEST].partition("\n\n")
+    if len(text) > _LONGEST:
+        opening, gap, _ = text[:_LONGEST].partition("\n\n")
         text = opening if gap else ""
     text = _QUOTATION.sub(_unless_a_title, _ENCLOSED.sub("\n", text))
     found = []

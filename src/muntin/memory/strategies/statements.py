@@ -38,6 +38,12 @@ _AND = re.compile(r",? (?:and|or) |, ")
 _VERB = re.compile(either("want need would will can could hope think appreciate plan try go get was had") + r"\b")
 _PAIRS = re.compile(r"\b(?:rock and roll|(?:fish|mac|salt|black|bread|gin|rhythm|drum|track|bed|arts) and \w+)", re.I)
 _NEGATIVE = re.compile(r"\b(?:no|not|never|cannot|dislikes?|hates?|avoids?|stopped|quit|without)\b|n['’]t\b", re.I)
+_FORM = (
+    "Leave out questions, suppositions, passing states, small talk and other people's words. Write each as one short "
+    'sentence in the third person, in the speaker\'s own words, that begins with their name or "The user". Reply with '
+    'JSON alone: {"memories": [{"text": "...", "messages": [numbers of the messages that say it], "topic": "...", '
+    '"value": "..."}]}. The list may be empty.'
+)
 
 
 class Claim(NamedTuple):
@@ -92,7 +98,7 @@ class Statements:
     kind: str
     rules: Rules
     instructions: str
-    place: Callable[[str, str], tuple[str, str]]  # The topic and value that the rules would use for a model's.
+    filed: Callable[[str, str], tuple[str, str]]  # The topic and value that the rules would use for a model's.
 
     def extract(self, chapter: Chapter) -> list[Finding]:
         spoken = [utterance for utterance in chapter.new if utterance.sentences]
@@ -114,17 +120,9 @@ class Statements:
         for statement in reply.memories if reply else ():
             cited = [numbered[number] for number in statement.messages if number in numbered]
             if len(cited) == len(statement.messages) and _is_borne_out(statement.text, cited):
-                topic, value = self.place((statement.topic or "").lower().strip(), statement.value or "")
+                topic, value = self.filed((statement.topic or "").lower().strip(), statement.value or "")
                 events = [utterance.id for utterance in cited]
                 yield Finding(self.kind, statement.text, events, cited[0].speaker, topic, value)
-
-
-_FORM = (
-    "Leave out questions, suppositions, passing states, small talk and other people's words. Write each as one short "
-    'sentence in the third person, in the speaker\'s own words, that begins with their name or "The user". Reply with '
-    'JSON alone: {"memories": [{"text": "...", "messages": [numbers of the messages that say it], "topic": "...", '
-    '"value": "..."}]}. The list may be empty.'
-)
 
 
 def is_definite(thing: str) -> bool:

@@ -42,7 +42,7 @@ class Step(NamedTuple):
     fault: str  # Blank if it worked.
 
 
-class Tracer:
+class StepReader:
     """Follows a chapter, and knows what an argument could have been copied from."""
 
     def __init__(self) -> None:

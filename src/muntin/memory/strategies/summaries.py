@@ -87,14 +87,16 @@ def _telling(spoken: Sequence[Utterance], weights: Counter[str]) -> list[tuple[s
     covered: set[str] = set()
     for n in ranked:
         _, sentence, own = candidates[n]
-        if len(own - covered) > len(own) / 2 and not any(
-            [*facts.rules.read(sentence), *preferences.rules.read(sentence)]
-        ):
+        if len(own - covered) > len(own) / 2 and not _is_statement(sentence):
             chosen.append(n)
             covered |= own
             if len(chosen) == _QUOTES:
                 break
     return [candidates[n][:2] for n in sorted(chosen)]
+
+
+def _is_statement(sentence: str) -> bool:
+    return any([*facts.rules.read(sentence), *preferences.rules.read(sentence)])
 
 
 def _worth(own: set[str], weights: Counter[str]) -> float:

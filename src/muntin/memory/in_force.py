@@ -9,7 +9,7 @@ from muntin.formats import FORMATS
 from muntin.store.events import Events
 
 
-def standing(events: Events, owner: Owner, cutoff: int) -> set[EventId]:
+def in_force(events: Events, owner: Owner, cutoff: int) -> set[EventId]:
     """Of the sessions with events since a time: system messages, working memory, and the active hands' instructions."""
     kept: set[EventId] = set()
     for session, agents in events.active_across(owner, cutoff).items():
