@@ -325,7 +325,7 @@ def test_repeated_findings_merge_unless_a_number_a_name_or_a_negation_differs(st
         base.replace(*change) for change in [("41", "42"), ("four", "five"), ("Kelda", "Orsa"), ("has", "has no")]
     ]
     reply = "\n".join(f"{text} [1]" for text in [base, base.upper(), base.replace("polished ", ""), *others])
-    web = Web([SearchResult("Kelda", "https://a.example", f"{base}, or 42.")])
+    web = Web([SearchResult("Kelda", "https://a.example", f"{base}, or 5 at 42.")])
     report = start(QUESTION, Script(research=reply), web=web).report
     assert [finding.text for finding in report.findings] == [base, *others]
     synthesis = report.savings.stages[-1]

@@ -7,12 +7,12 @@ from itertools import count
 from typing import Self
 
 from muntin.core.data import Json
-from muntin.core.errors import InputError, MuntinError
+from muntin.core.errors import MuntinError
 from muntin.core.policy import Policy
 from muntin.core.quoting import defuse
 from muntin.documents.citations import Checked, Problem, check
 from muntin.documents.roles import role_named
-from muntin.llm import Llm, require_extra
+from muntin.llm.client import Llm, required
 from muntin.retrieval.context import Context
 
 _RULES = (
@@ -24,13 +24,7 @@ _RULES = (
 
 
 def configured(policy: Policy) -> Llm:
-    if not policy.llm:
-        raise InputError(
-            'no model is set; name one such as "openai:gpt-5-mini" with MUNTIN_LLM, llm in muntin.toml, --model or'
-            " Policy(llm=...), or get the context alone with `muntin context`"
-        )
-    require_extra()
-    return Llm(policy.llm)
+    return required(policy.llm, "get the context alone with `muntin context`")
 
 
 class Answer:

@@ -16,6 +16,7 @@ from muntin.documents.catalogue import catalogue, document_of
 from muntin.documents.conflicts import shelved
 from muntin.documents.files import key_of
 from muntin.documents.model import FACTS, SUMMARIES, Capsule, Document, Excerpt
+from muntin.documents.shelved import Shelved
 from muntin.documents.versions import refuse_cycle
 from muntin.retrieval.library import Bundle, Library, bundle
 from muntin.store.documents import DocumentRows, Row
@@ -123,7 +124,7 @@ class Archive:
             self._library.meaning.fill(shelf)
 
     def _excerpts(self, shelf: Shelf, row: Row) -> tuple[Excerpt, ...]:
-        return tuple(Excerpt.of(passage).plain() for passage in self._library.shelves.bundle(shelf, row.id))
+        return tuple(Shelved.of(passage).plain() for passage in self._library.shelves.bundle(shelf, row.id))
 
     def _unshelve(self, db: Transaction, row: Row) -> None:
         self.rows.delete(db, row.source)

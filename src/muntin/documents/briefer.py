@@ -8,9 +8,10 @@ from muntin.core.policy import Policy
 from muntin.documents.briefing import Briefing, Find
 from muntin.documents.catalogue import catalogue
 from muntin.documents.filters import Filter
-from muntin.documents.model import FACTS, SUMMARIES, Document, Excerpt
+from muntin.documents.model import FACTS, SUMMARIES, Document
 from muntin.documents.odds import Odds
 from muntin.documents.roles import role_named
+from muntin.documents.shelved import Shelved
 from muntin.retrieval.context import Context
 from muntin.retrieval.library import Library
 from muntin.retrieval.search import Ranking, Search, checked_query
@@ -82,6 +83,6 @@ def _finds(search: Search, layer: str, query: str, budget: int, documents: Mappi
     for n, (hit, match) in enumerate(zip(hits, matches, strict=True)):
         direct = hit.close or match.words > 0
         relevant = hit.score >= _WEAKEST and (on_topic or (direct and n < _STRAYS))
-        excerpt = Excerpt.of(hit.passage)
+        excerpt = Shelved.of(hit.passage)
         finds.append(Find(layer, hit.position, documents[hit.card.id], excerpt, match.odds, direct, relevant))
     return finds

@@ -3,31 +3,20 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from muntin.core.quoting import inline
+from muntin.documents.marks import CODE, MARKS, ranges
 from muntin.retrieval.context import Context
 
-_RANGE = re.compile(r"([0-9]{1,4})(?: ?[-–] ?([0-9]{1,4}))?")
-_ONE = r"[0-9]{1,4}(?: ?[-–] ?[0-9]{1,4})?"
-_MARKS = rf"(?:[\[【]{_ONE}(?: ?[,;，] ?{_ONE})*[\]】])+"
 _QUOTED = r'(?<![A-Za-z0-9])"[^"]+"|“[^“”]+”|„[^„“”]+[“”]|«[^«»]+»|「[^「」]+」'
-_CODE = r"```.*?(?:```|\Z)|`[^`\n]*`"
-# Numbers in brackets that cite nothing: a[1], sys.argv[1], f()[1], x = [1], rows[1].name, [0, 1] and [2024].
-INDEX = (
-    rf"(?:\b(?:[a-z]|argv|args|arr)|[a-z][_.][a-z][a-z0-9]{{0,40}}|\(\)|= ){_MARKS}"
-    rf"|(?<=\w)(?>{_MARKS})(?=\.[a-z_]| ?=)"
-    rf"|(?=\[(?:\d{{1,3}}(?:, ?|\]\[)){{0,9}}(?:0|\d{{4}})\b){_MARKS}"
-)
-_CITING = re.compile(rf"{_CODE}|{INDEX}|(?P<space> ?)(?!{INDEX})(?P<marks>{_MARKS})", re.S)
-_ROUND = str.maketrans("[]【】", "()()")
 _PARTS = re.compile(
-    rf"{_CODE}"  # Code,
-    rf"|(?:[A-Za-z0-9_)]|= )(?=\[){_MARKS}"  # as are a[0], f()[1] and x = [1, 2].
-    rf"|(?P<quoted>{_QUOTED})(?:[*_.,]{{0,3}} ?\(?(?P<credit>{_MARKS}(?:,? {_MARKS})*))?"
-    rf"|(?P<marks>{_MARKS})",
+    rf"{CODE}"  # Code,
+    rf"|(?:[A-Za-z0-9_)]|= )(?=\[){MARKS}"  # as are a[0], f()[1] and x = [1, 2].
+    rf"|(?P<quoted>{_QUOTED})(?:[*_.,]{{0,3}} ?\(?(?P<credit>{MARKS}(?:,? {MARKS})*))?"
+    rf"|(?P<marks>{MARKS})",
     re.S,
 )
 _GAP = re.compile(r"\[?\.\.\.\]?")
@@ -60,7 +49,7 @@ def check_against(answer: str, texts: Mapping[int, str], shown: str, asked: str)
     problems: dict[Problem, None] = {}
     for part in _PARTS.finditer(answer):
         credited = []
-        for written, first, last in _ranges(part["credit"] or part["marks"] or ""):
+        for written, first, last in ranges(part["credit"] or part["marks"] or ""):
             known = [number for number in sources if first <= number <= last]
             credited += known
             if not known or len(known) <= last - first:
@@ -73,48 +62,12 @@ def check_against(answer: str, texts: Mapping[int, str], shown: str, asked: str)
     return Checked(tuple(sorted(cited)), tuple(problems))
 
 
-def cited_in(text: str, known: Collection[int]) -> list[int]:
-    """Those of the known numbers that stand in brackets, outside code."""
-    return _among(known, "".join(part["marks"] or "" for part in _CITING.finditer(text)))
-
-
-def keep_citations(text: str, known: Collection[int]) -> str:
-    """The text without any other number in brackets, outside code."""
-
-    def mended(part: re.Match[str], gap: str = "") -> str:
-        if not part["marks"]:
-            return part[0]
-        numbers = _among(known, part["marks"])
-        if all(
-            set(range(first, last + 1)) <= {*numbers} and first <= last for _, first, last in _ranges(part["marks"])
-        ):
-            return part[0]
-        return f"{part['space']}[{', '.join(map(str, numbers))}]" if numbers else gap
-
-    kept = _CITING.sub(mended, text)
-    # A removal can close up a new citation, as in [[9]8].
-    return kept if _CITING.sub(mended, kept) == kept else _CITING.sub(lambda part: mended(part, "…"), text)
-
-
-def without_marks(text: str) -> str:
-    """With round brackets for whatever looks like a citation, such as a paper's own references, outside code."""
-    return _CITING.sub(lambda part: part[0].translate(_ROUND) if part["marks"] else part[0], text)
-
-
-def _among(known: Collection[int], marks: str) -> list[int]:
-    return sorted({number for _, first, last in _ranges(marks) for number in known if first <= number <= last})
-
-
 def _sources(context: Context) -> dict[int, str]:
     texts = defaultdict(list)
     for item in context.items:
         if item.citation is not None:
             texts[item.citation].append(item.text)
     return {number: " ".join(some) for number, some in sorted(texts.items())}
-
-
-def _ranges(marks: str) -> Iterator[tuple[str, int, int]]:
-    return ((found[0], int(found[1]), int(found[2] or found[1])) for found in _RANGE.finditer(marks))
 
 
 def _misquote(quotation: str, credited: list[int], sources: Mapping[int, str], shown: str, asked: str) -> str | None:

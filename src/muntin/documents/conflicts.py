@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from muntin.core.quoting import inline
 from muntin.documents.claims import Claim, claims, same_thing
-from muntin.documents.model import Excerpt, Shelved
+from muntin.documents.model import Excerpt
 from muntin.documents.quantities import Quantity
+from muntin.documents.shelved import Shelved
 
 _LONGEST_TITLE = 200
 _RIVALS = 50  # The most claims that one is compared with, which keeps the search linear.
@@ -61,19 +62,13 @@ def _value(quantity: Quantity) -> Quantity:
 
 
 def _groups(said: Sequence[_Said]) -> list[list[_Said]]:
-    """A claim joins the first group whose founder is about the same thing, and so are its latest members."""
+    """Each claim joins the first group that it belongs in."""
     groups: list[list[_Said]] = []
     holders: defaultdict[str, list[int]] = defaultdict(list)
     for one in said:
         claim = one.claim
         for at in sorted({at for term in claim.subject for at in holders[term][:_RIVALS]}):
-            founder = groups[at][0].claim
-            close = claim.subject <= founder.known or founder.subject <= claim.known
-            if (
-                close
-                and same_thing(claim, founder)
-                and all(same_thing(claim, other.claim) for other in groups[at][1:][-3:])
-            ):
+            if _belongs(claim, groups[at]):
                 groups[at].append(one)
                 break
         else:
@@ -81,6 +76,13 @@ def _groups(said: Sequence[_Said]) -> list[list[_Said]]:
                 holders[term].append(len(groups))
             groups.append([one])
     return groups
+
+
+def _belongs(claim: Claim, group: Sequence[_Said]) -> bool:
+    """Whether it is about the same thing as the group's founder and its latest members."""
+    founder = group[0].claim
+    close = claim.subject <= founder.known or founder.subject <= claim.known
+    return close and same_thing(claim, founder) and all(same_thing(claim, other.claim) for other in group[1:][-3:])
 
 
 def _disagreement(group: Sequence[_Said]) -> Conflict | None:

@@ -189,7 +189,8 @@ def _shifted(spans: Iterable[Span], by: int) -> Iterator[Span]:
 
 def fitted(text: str, span: Span, tokens: int = _FACT_TOKENS) -> list[Span]:
     """The span whole if it is short enough for one fact, or else cut at lines, sentences or clauses."""
-    if _size(text, span) <= tokens:
+    whole = text[span.start : span.end]
+    if (len(whole) <= tokens and whole.isascii()) or _size(text, span) <= tokens:  # A token has a byte or more.
         return [span]
     pieces: list[Span] = []
     used = 0

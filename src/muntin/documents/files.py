@@ -50,11 +50,15 @@ def read_bytes(path: Path) -> bytes:
             status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):
                 raise InputError("it is not a regular file")
-            if status.st_size > MAX_FILE_MEGABYTES * 10**6:
-                raise InputError(f"it is larger than the limit of {MAX_FILE_MEGABYTES} MB")
+            check_size(status.st_size)
             return file.read()
     except OSError as error:
         raise InputError(f"it cannot be read: {error.strerror}") from error
+
+
+def check_size(size: int) -> None:
+    if size > MAX_FILE_MEGABYTES * 10**6:
+        raise InputError(f"it is larger than the limit of {MAX_FILE_MEGABYTES} MB")
 
 
 def passed_over(file: File) -> str:

@@ -11,7 +11,7 @@ from muntin.core.errors import InputError, MuntinError
 from muntin.core.policy import Policy
 from muntin.documents.archive import Archive, Draft
 from muntin.documents.capsules import encapsulate
-from muntin.documents.files import MAX_FILE_MEGABYTES, File, legible, passed_over, read_bytes
+from muntin.documents.files import File, check_size, legible, passed_over, read_bytes
 from muntin.documents.key_facts import KeyFacts
 from muntin.documents.model import Reading
 from muntin.documents.readers import read_file, read_text
@@ -87,28 +87,22 @@ class Ingestion:
         return self._ingest(_Input(content, read, file.names, file.key))
 
     def text(self, text: str, source: str) -> Ingested:
-        def read() -> list[Reading]:
-            readings = read_text(text, source)
-            if readings[0].name:
-                raise InputError("it is Kudra's output, which holds whole documents; add it as a file")
-            return readings
-
-        return self._single(text.encode(errors="surrogatepass"), read, source)
+        return self._single(text.encode(errors="surrogatepass"), partial(read_text, text, source), source)
 
     def upload(self, content: bytes, source: str) -> Ingested:
-        if len(content) > MAX_FILE_MEGABYTES * 10**6:
-            raise InputError(f"{source}: it is larger than the limit of {MAX_FILE_MEGABYTES} MB")
-
         def read() -> list[Reading]:
-            readings = read_file(content, source.rpartition("/")[2], self.encoding)
-            if readings[0].name:
-                raise InputError("it holds several documents; add it by its path, as `muntin ingest` does")
-            return readings
+            check_size(len(content))
+            return read_file(content, source.rpartition("/")[2], self.encoding)
 
         return self._single(content, read, source)
 
     def _single(self, content: bytes, read: Callable[[], Sequence[Reading]], source: str) -> Ingested:
-        [outcome] = self._ingest(_Input(content, read, (source,), ""))
+        def read_one() -> Sequence[Reading]:
+            if (readings := read())[0].name:
+                raise InputError("it is Kudra's output, which holds several documents; add it by its path")
+            return readings
+
+        [outcome] = self._ingest(_Input(content, read_one, (source,), ""))
         if outcome.status == "failed":
             raise InputError(f"{source}: {outcome.cause}")
         return outcome
@@ -139,15 +133,13 @@ class Ingestion:
 
     def _is_current(self, row: Row, wanted: _Made, olders: set[str]) -> bool:
         made = _Made.of(row)
-        if (
-            made.pending
-            or not made.has_text_of(wanted)
-            or (made.metadata, made.parts) != (wanted.metadata, wanted.parts)
-        ):
+        if made.pending or not made.has_text_of(wanted):
             return False
-        return self.supersedes is None or olders == {
-            link.older for link in self.archive.rows.successions() if link.newer == row.source
-        }
+        if self.supersedes is not None:
+            stated = {link.older for link in self.archive.rows.successions() if link.newer == row.source}
+            if stated != olders:
+                return False
+        return (made.metadata, made.parts) == (wanted.metadata, wanted.parts)
 
     def _key_facts(self, row: Row | None) -> KeyFacts | None:
         """What the model has already given for the same text."""

@@ -9,9 +9,9 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from muntin.core.quoting import inline, quote
 from muntin.documents.model import Excerpt
-from muntin.documents.quantities import NUMERALS
-from muntin.documents.tracing import Tracer, traced
+from muntin.documents.tracing import Tracer, figures, traced
 from muntin.llm import ModelError
+from muntin.llm.servings import servings
 from muntin.tokens.counters import counter
 
 _CHUNK_TOKENS = 1_500
@@ -27,8 +27,6 @@ _INSTRUCTIONS = (
 )
 _REPLY = TypeAdapter(list[Annotated[str, StringConstraints(strip_whitespace=True)]])
 _TOKEN = re.compile(r"[A-Za-z0-9_]+(?:[-./:,][A-Za-z0-9_]+)*")
-_NUMBER = re.compile(r"(?<![\w-])-\d+(?:\.\d+)*|\d+(?:\.\d+)*")
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _IDENTIFIER = re.compile(r"_|[A-Za-z][A-Z]|^[A-Za-z].*\d|[A-Za-z]{2}[./][A-Za-z]{2}")
 
 
@@ -69,18 +67,11 @@ def key_facts(facts: Sequence[Excerpt], ask: Callable[[str, str], str], earlier:
 
 def _chunks(facts: Sequence[Excerpt]) -> list[list[Excerpt]]:
     count = counter()
-    chunks: list[list[Excerpt]] = []
-    used = 0
-    for fact in facts:
-        size = count(fact.text) + 1
-        if chunks and fact.heading != chunks[-1][-1].heading:
-            size += count(" > ".join(fact.heading)) + 2
-        if not chunks or used + size > _CHUNK_TOKENS:
-            chunks.append([])
-            used = 0
-        chunks[-1].append(fact)
-        used += size
-    return chunks
+
+    def size(before: Excerpt, fact: Excerpt) -> int:
+        return count(fact.text) + 1 + (count(" > ".join(fact.heading)) + 2 if fact.heading != before.heading else 0)
+
+    return servings(facts, map(size, [*facts[:1], *facts], facts), _CHUNK_TOKENS)
 
 
 def _lines(chunk: Sequence[Excerpt]) -> Iterator[str]:
@@ -111,13 +102,8 @@ def _borne_out(statements: Sequence[str], chunk: Sequence[Excerpt]) -> Iterator[
         support = tracer.support(statement) if len(statement) <= _LONGEST_FACT else []
         evidence = "\n".join(chain.from_iterable((*fact.heading, fact.antecedent, fact.text) for fact in support))
         identifiers = {token.lower() for token in _TOKEN.findall(statement) if _IDENTIFIER.search(token)}
-        if support and _numbers(statement) <= _numbers(evidence) and identifiers <= names:
+        if support and figures(statement) <= figures(evidence) and identifiers <= names:
             yield traced(statement, support, "model")
-
-
-def _numbers(text: str) -> set[str]:
-    spelled = (str(NUMERALS[word]) for word in re.findall("[a-z]+", text.lower()) if NUMERALS.get(word, 1) != 1)
-    return {*_NUMBER.findall(_THOUSANDS.sub("", text)), *spelled}  # "One" is as often a pronoun.
 
 
 def _names(text: str) -> set[str]:

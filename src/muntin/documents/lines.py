@@ -12,9 +12,6 @@ TABLE_RULE = re.compile(r"(?=[^|+ ]*+[|+ ])(?=[^-=]*+[-=])[-=|+: ]{3,}+$")
 FIELD = re.compile(r":?[A-Z][\w -]{0,30}: |:[\w -]{1,60}: ")  # As in "Date: 2026-03-01".
 LABEL = re.compile(r"(\*\*|__)[^*_\n]{1,70}(?<![.!。])\1")  # A few words in bold, used as a heading.
 
-_PARTICLES = "back|up|out|over|down|off"
-_CLOSED = re.compile(rf"\b([a-z]{{3,12}})({_PARTICLES}|(?:(?<=log)|(?<=sign))in)s?\b")
-_OPEN = re.compile(rf"\b([a-z]{{3,12}}?)(?:(?<=[tgn])[tgn]ing|ing)?[ -]({_PARTICLES}|(?:(?<=log.)|(?<=sign.))in)\b")
 _LINE = re.compile(r"[^\r\n\f]+")
 
 
@@ -24,12 +21,6 @@ class Line(NamedTuple):
     end: int
     indent: int
     spaced: bool  # Whether a blank line comes before it.
-
-
-def respelled(heading: str) -> list[str]:
-    """A section on "Rollback" tells how to "roll back", and the other way round."""
-    lowered = heading.lower()
-    return [*map(" ".join, _CLOSED.findall(lowered)), *map("".join, _OPEN.findall(lowered))]
 
 
 def lines_of(text: str, start: int = 0, end: int | None = None) -> list[Line]:

@@ -7,8 +7,6 @@ from typing import Literal, TypeAlias
 
 from muntin.core.data import Json
 from muntin.core.document_policy import Genre
-from muntin.documents.lines import respelled
-from muntin.store.shelves import Passage
 
 # Plain "text" has no markup, but its headings and lists are still guessed at. In "records", each line is one fact,
 # under Markdown headings. Readers turn HTML and Office files into "markdown", and tables of data into "records".
@@ -42,35 +40,6 @@ class Excerpt:
     page: int | None = None  # From 1.
     antecedent: str = ""  # What its opening pronoun refers to; for a table's row, the header.
     origin: Literal["source", "model", "imported"] = "source"
-
-    @staticmethod
-    def of(passage: Passage) -> "Shelved":
-        spans, heading, *rest = passage.detail
-        return Shelved(passage.text, tuple((start, end) for start, end in spans), tuple(heading), *rest)
-
-
-@dataclass(frozen=True, slots=True)
-class Shelved(Excerpt):
-    """An excerpt as it is stored, with what queries need to find conflicts."""
-
-    topic: str | None = ""  # Its document's title where its headings lack it, or None if it gives no value.
-
-    @classmethod
-    def about(cls, topic: str | None, excerpt: Excerpt) -> "Shelved":
-        return cls(
-            excerpt.text, excerpt.spans, excerpt.heading, excerpt.page, excerpt.antecedent, excerpt.origin, topic
-        )
-
-    def passage(self, title: str, *, first: bool) -> Passage:
-        """Only the first is found by the title, and lends it to its document. On all, it would drown their words."""
-        headings = [heading for heading in self.heading if heading != title]
-        headings += respelled(" / ".join([title if first else "", *headings]))
-        setting = " ".join(filter(None, [title if first and title != self.text else "", *headings, self.antecedent]))
-        detail = [self.spans, self.heading, self.page, self.antecedent, self.origin, self.topic]
-        return Passage(self.text, setting, detail)
-
-    def plain(self) -> Excerpt:
-        return Excerpt(self.text, self.spans, self.heading, self.page, self.antecedent, self.origin)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import accumulate, chain, groupby
 from math import log
 from typing import NamedTuple, get_args
@@ -31,6 +32,7 @@ _SPECIFIC = re.compile(  # Versions, error codes and limits.
     r"|(?i:\b(?:limit(?:s|ed)?|maxim(?:um|al)|minimum|at most|at least|up to|more than|quota|timeout|times out|expires?"
     r"|defaults?|requires?|deprecated|höchstens|mindestens)\b|最多|至少|上限|限制|版本|错误码)[^.\d]{0,40}\d"
 )
+_MAY_BE_SPECIFIC = re.compile(r"[\dE_]")  # Much quicker to search for.
 _GENERAL = re.compile(r"\b(?:is|are|has|have|can|must|means|ist|sind|muss)\b|是")
 _INCIDENTAL = re.compile(r"\b(?:was|were|[Ww]e|[Oo]ur|[Ss]ee|Fig|Figure|Table)\b|://")
 
@@ -77,7 +79,7 @@ class _Choice:
 
 
 def summarise(reading: Reading, blocks: Sequence[Block], stretches: Sequence[Stretch], share: float) -> list[Excerpt]:
-    count = counter()
+    count = cache(counter())  # Most pieces are also facts.
     pieces = list(_signatures(stretches) if reading.markup == "code" else _pieces(stretches))
     texts = [reading.text[slice(*piece.span)] for piece in pieces]
     sizes = [count(text[: _WHOLE_TOKENS * 32]) + 1 for text in texts]
@@ -203,7 +205,7 @@ def _only_introduces(piece: _Piece, text: str) -> bool:
 
 def _form(piece: _Piece, text: str) -> float:
     """How far a piece reads as a statement that holds in general, rather than as a fragment or an aside."""
-    specific = 3 if _SPECIFIC.search(text) else 1
+    specific = 3 if _MAY_BE_SPECIFIC.search(text) and _SPECIFIC.search(text) else 1
     if piece.kind != "paragraph":
         return specific * (2 if piece.kind == "step" else 1)
     wordiness = min(1, sum(len(word) + 1 for word in re.findall(r"[^\W\dA-Z_]+", text)) / len(text) / 0.9)
@@ -224,16 +226,11 @@ def _needs(pieces: Sequence[_Piece], sizes: Sequence[int]) -> list[tuple[int, ..
             label = (at,)
         elif before.heading != piece.first.heading:
             label = ()
-        if (
-            not piece.first.antecedent
-            or not at
-            or before.heading != piece.first.heading
-            or sizes[at - 1] > _WHOLE_TOKENS
-        ):
+        if at and piece.first.antecedent and before.heading == piece.first.heading and sizes[at - 1] <= _WHOLE_TOKENS:
+            needs.append(known.setdefault(piece.first.antecedent, (at - 1, *needs[-1])[:_CHAIN] + label))
+        else:
             known.clear()
             needs.append(label)
-        else:
-            needs.append(known.setdefault(piece.first.antecedent, (at - 1, *needs[-1])[:_CHAIN] + label))
     return needs
 
 

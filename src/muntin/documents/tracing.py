@@ -1,14 +1,19 @@
 """Finds the place in a document that supports a statement made about it."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal
 
 from muntin.documents.model import Excerpt
+from muntin.documents.quantities import NUMERALS
 from muntin.text import Index, terms
 
 _CANDIDATES = 8
 _SUPPORTS = 3  # The most facts that one statement is traced to.
 _ENOUGH = 0.5  # The share of a statement's terms that they must have.
+
+_FIGURE = re.compile(r"(?:(?<![\w-])-)?\d+(?:[.,]\d+)*")
+_THOUSANDS = re.compile(r",(?=\d{3}(?!\d))")
 
 
 class Tracer:
@@ -42,3 +47,10 @@ def traced(statement: str, support: Sequence[Excerpt], origin: Literal["model", 
         return Excerpt(statement, (), origin=origin)
     spans = tuple(sorted(span for fact in support for span in fact.spans))
     return Excerpt(statement, spans, support[0].heading, support[0].page, origin=origin)
+
+
+def figures(text: str) -> set[str]:
+    """Its numbers, each spelled in one way. A source bears a statement out only if it has all of the statement's."""
+    written = (_THOUSANDS.sub("", figure).replace(",", ".") for figure in _FIGURE.findall(text.replace("−", "-")))
+    spelled = (str(NUMERALS[word]) for word in re.findall("[a-z]+", text.lower()) if NUMERALS.get(word, 1) != 1)
+    return {*written, *spelled}  # "One" is as often a pronoun.

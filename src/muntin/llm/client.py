@@ -104,6 +104,17 @@ class Llm:
         return infer_model(self._given)
 
 
+def required(model: "Model | str | None", otherwise: str) -> Llm:
+    """For work that cannot do without one. `otherwise` says what the user can do instead."""
+    if not model:
+        raise InputError(
+            'no model is set; name one such as "openai:gpt-5-mini" with MUNTIN_LLM, llm in muntin.toml, --model or'
+            f" Policy(llm=...), or {otherwise}"
+        )
+    require_extra()
+    return Llm(model)
+
+
 async def _whole(model: "Model", request: "ModelRequest", emit: Callable[[str], None]) -> "ModelResponse":
     from pydantic_ai.direct import model_request
 

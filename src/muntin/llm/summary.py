@@ -7,6 +7,7 @@ from typing import NamedTuple
 from muntin.core.messages import Media, Message, Opaque, Text, ToolCall, ToolResult
 from muntin.core.policy import Summaries, ToolPolicy
 from muntin.core.quoting import defuse, inline, quote, wrap
+from muntin.llm.servings import servings
 from muntin.reducers import MIN_CAP, Focus, reduce
 from muntin.text import sentences
 from muntin.tokens.counters import Count, counter
@@ -45,9 +46,12 @@ def summarise(messages: Sequence[tuple[int, Message]], ask: Callable[[str, str],
         reply = ask(_instructions(tokens), wrap("muntin-transcript", "\n".join(chunk)))
         return _cut(defuse(reply), tokens, count)
 
-    chunks = _chunks(_transcript(messages, room, count), room, count)
+    def chunked(pieces: list[str]) -> list[list[str]]:
+        return servings(pieces, (count(piece) + 1 for piece in pieces), room) or [[]]
+
+    chunks = chunked(_transcript(messages, room, count))
     while len(chunks) > 1:
-        chunks = _chunks([wrap("muntin-summary", summary_of(chunk, partial)) for chunk in chunks], room, count)
+        chunks = chunked([wrap("muntin-summary", summary_of(chunk, partial)) for chunk in chunks])
     return summary_of(chunks[0], options.tokens)
 
 
@@ -85,19 +89,6 @@ def _quotations(number: int, message: Message) -> Iterator[_Quotation]:
                 yield _Quotation("tool-output", part.text, number, part.name, "failed" * part.failed)
             case Opaque(sticky=False):
                 yield _Quotation("tool-output", part.text, number)
-
-
-def _chunks(pieces: Sequence[str], room: int, count: Count) -> list[list[str]]:
-    chunks: list[list[str]] = [[]]
-    used = 0
-    for piece in pieces:
-        size = count(piece) + 1
-        if chunks[-1] and used + size > room:
-            chunks.append([])
-            used = 0
-        chunks[-1].append(piece)
-        used += size
-    return chunks
 
 
 def _cut(text: str, tokens: int, count: Count) -> str:

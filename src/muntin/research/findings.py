@@ -8,15 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from muntin.core.quoting import defuse
-from muntin.documents.citations import cited_in, keep_citations, without_marks
+from muntin.documents.marks import cited_in, keep_citations, without_marks
+from muntin.documents.tracing import figures
 from muntin.research.model import Finding
 from muntin.text import Index, pack, terms
 from muntin.text.questions import Particulars, abridges, particulars, substance
 from muntin.tokens.counters import Count
 
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d{1,2}[.)])\s+")
-_FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
-_THOUSANDS = re.compile(r",(?=\d{3}(?!\d))")
 _BORNE, _FEWEST = 1 / 3, 2  # The share and the number of a finding's terms that its sources must have.
 _FAINT = 0.01  # A finding that shares no word with its query is still a finding.
 
@@ -36,11 +35,7 @@ def read(reply: str, query: str, shown: Mapping[int, str]) -> tuple[list[Finding
 
 def _is_founded(text: str, source: str) -> bool:
     own = set(terms(text))
-    return len(own & set(terms(source))) >= max(_FEWEST, _BORNE * len(own)) and _figures(text) <= _figures(source)
-
-
-def _figures(text: str) -> set[str]:
-    return {_THOUSANDS.sub("", figure).replace(",", ".") for figure in _FIGURE.findall(text)}
+    return len(own & set(terms(source))) >= max(_FEWEST, _BORNE * len(own)) and figures(text) <= figures(source)
 
 
 def unrepeated(findings: Sequence[Finding]) -> list[Finding]:

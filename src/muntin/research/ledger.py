@@ -37,5 +37,5 @@ class Ledger:
         return Savings(total, self.budget, naive, percent, tuple(self._stages))
 
     def ready(self) -> ContextReady:
-        so = self.savings()
-        return ContextReady(so.total_tokens, so.budget, so.naive_tokens, so.savings_percent, so.stages)
+        sums = self.savings()
+        return ContextReady(sums.total_tokens, sums.budget, sums.naive_tokens, sums.savings_percent, sums.stages)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from textwrap import dedent
 
-from muntin.documents.citations import INDEX
+from muntin.documents.marks import INDEX
 from muntin.research.excerpts import CODE_BLOCK
 from muntin.research.findings import marks
 from muntin.research.model import Finding, Source
@@ -40,8 +40,8 @@ def _escaped(prose: str) -> str:
 
 
 def evidence(findings: Sequence[Finding]) -> Iterator[str]:
-    for query, some in groupby(findings, lambda finding: (finding.query, finding.cached)):
-        yield f"\n## {literal(query[0])}{' (from earlier research)' * query[1]}\n\n"
+    for (query, cached), some in groupby(findings, lambda finding: (finding.query, finding.cached)):
+        yield f"\n## {literal(query)}{' (from earlier research)' * cached}\n\n"
         for finding in some:
             if block := CODE_BLOCK.fullmatch(finding.text):
                 yield f"- Code {marks(finding.sources)}\n\n{_fenced(block['code'], block['language'])}\n"

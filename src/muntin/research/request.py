@@ -9,8 +9,8 @@ from muntin.core.errors import InputError
 from muntin.core.extras import require
 from muntin.core.history import Owner
 from muntin.core.policy import Policy
-from muntin.llm import Llm, ModelError, require_extra
-from muntin.llm.client import encodable
+from muntin.llm import Llm, ModelError
+from muntin.llm.client import encodable, required
 from muntin.research.own_documents import OwnDocuments
 from muntin.research.search import PLAIN, Searcher
 from muntin.research.tavily import Tavily
@@ -95,13 +95,7 @@ def wants_web(plan: Plan) -> bool:
 
 
 def _model(policy: Policy) -> Llm:
-    if not policy.llm:
-        raise InputError(
-            'no model is set; name one such as "openai:gpt-5-mini" with MUNTIN_LLM, llm in muntin.toml, --model or'
-            " Policy(llm=...), or ask for the evidence alone with --evidence-only or evidence_only=True"
-        )
-    require_extra()
-    llm = Llm(policy.llm)
+    llm = required(policy.llm, "ask for the evidence alone with --evidence-only or evidence_only=True")
     try:
         llm.check()
     except ModelError as error:  # Before any search is paid for.

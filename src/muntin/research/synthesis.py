@@ -7,12 +7,12 @@ from muntin.documents.citations import check_against
 from muntin.llm import ModelError
 from muntin.research import findings, markdown
 from muntin.research.adviser import Adviser, Prompt
-from muntin.research.answer import Answer
 from muntin.research.events import Event, Sources, Text
 from muntin.research.ledger import Ledger
 from muntin.research.model import Finding, Kind, Source
 from muntin.research.request import Request, needs_sources
 from muntin.research.sources import Register
+from muntin.research.vetting import Vetting
 
 _STAGE = "synthesis"
 _FROM_FINDINGS = (
@@ -85,18 +85,18 @@ class Synthesis:
 
     def _answer(self, adviser: Adviser, prompt: Prompt, shown: Sequence[Finding]) -> Generator[Event, None, bool]:
         """False if the evidence has to follow whatever the model wrote."""
-        answer = Answer({number for finding in shown for number in finding.sources})
+        vetting = Vetting({number for finding in shown for number in finding.sources})
         said, fault = "", ""
         try:
-            for piece in answer.written(adviser.stream(prompt)):
+            for piece in vetting.written(adviser.stream(prompt)):
                 said += piece
                 yield Text(piece)
         except ModelError as error:
             fault = f"The model's answer is {'unfinished' if said else 'missing'}, as {error}."
-        if closing := answer.closing():
+        if closing := vetting.closing():
             yield Text(closing)
-        self.cited = self._register.some(answer.cited)
-        if answer.mended:
+        self.cited = self._register.some(vetting.cited)
+        if vetting.mended:
             yield self._ledger.note(_STAGE, "Citations that named no source were removed from the answer.")
         yield from self._check(said, prompt, shown)
         if fault or (shown and not self.cited):

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -38,19 +38,6 @@ def said(spoken: Sequence[Utterance], room: int = ROOM) -> str:
         quote("user-said", " ".join(u.sentences)[:room], message=u.id.number, name=inline(u.speaker, 40))
         for u in spoken
     )
-
-
-def servings(spoken: Sequence[Utterance]) -> Iterator[Sequence[Utterance]]:
-    """Runs that each fit in one call."""
-    start = used = 0
-    for n, utterance in enumerate(spoken):
-        size = sum(map(len, utterance.sentences))
-        if used + size > ROOM:
-            yield spoken[start:n]
-            start, used = n, 0
-        used += size
-    if spoken:
-        yield spoken[start:]
 
 
 def grounded(text: str, source: str, share: float = 0.6) -> bool:

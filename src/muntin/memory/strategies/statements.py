@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeAlias
 
 from pydantic import BaseModel
 
+from muntin.llm.servings import servings
 from muntin.memory.model import DENIAL, ENDING
-from muntin.memory.strategies.asking import GUARD, consult, grounded, said, servings
+from muntin.memory.strategies.asking import GUARD, ROOM, consult, grounded, said
 from muntin.memory.strategies.clauses import Clause, clauses
 from muntin.memory.strategies.protocol import Ask, Chapter, Finding, Utterance
 from muntin.memory.strategies.speech import either, gist
@@ -103,7 +104,8 @@ class Statements:
     def extract(self, chapter: Chapter) -> list[Finding]:
         spoken = [utterance for utterance in chapter.new if utterance.sentences]
         found = [finding for utterance in spoken for finding in self._by_rules(utterance)]
-        added = [finding for some in servings(spoken) for finding in self._by_model(some, chapter.ask)]
+        sizes = (sum(map(len, utterance.sentences)) for utterance in spoken)
+        added = [finding for some in servings(spoken, sizes, ROOM) for finding in self._by_model(some, chapter.ask)]
         found += [finding for finding in added if not any(_repeats(finding, known) for known in found)]
         return sorted(found, key=lambda finding: max(finding.events))
 

@@ -6,7 +6,7 @@ What is taken for code is written so that no CommonMark reader could take it for
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from muntin.documents.citations import cited_in, keep_citations
+from muntin.documents.marks import cited_in, keep_citations
 from muntin.research.markdown import TAG, outside_code
 
 _OPENER = re.compile(r"(?P<lead>[ \t]*(?:(?:[-*+]|\d{1,2}[.)]) +)?)(?P<fence>`{3,}+(?!.*`)|~{3,})(?P<info>.*\n?)")
@@ -20,7 +20,7 @@ _BAR = re.compile(r"(?<!\\)((?:\\\\)*)\|")
 _DEEPEST = 3  # Spaces before a fence. With more, it is one only within a list.
 
 
-class Answer:
+class Vetting:
     """`cited` gathers the known numbers that it cites, and `mended` says whether it cited others."""
 
     def __init__(self, known: Collection[int]) -> None:
