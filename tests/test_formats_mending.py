@@ -4,7 +4,7 @@ import pytest
 import wire
 from wire import Call, Conversation, Step, Tool, User
 
-from muntin import BudgetError, Engine, Policy
+from muntin import BudgetError, Engine, InputError, Policy
 from muntin.core.messages import Message, Text
 from muntin.formats import FORMATS
 from muntin.formats.validator import faults
@@ -126,3 +126,26 @@ def test_a_note_inside_a_result_takes_no_more_than_it_is_counted_as(format):
     note = Message("user", (Text("<muntin-notice>\nOne.\n</muntin-notice>"), Text("Two.")))
     before, after = (spelling.encode(envelope, envelope.tools, [*messages, *notes]) for notes in ([], [note]))
     assert 0 < wire.floor(format, after) - wire.floor(format, before) <= sizer.message(note)
+
+
+def test_gemini_is_sent_no_choice_of_tools_without_a_function():
+    request = {"model": "gemini-2.5-flash", "contents": "Hello.", "config": {"tools": [{"googleSearch": {}}]}}
+    sent = Engine().fit(request, allow_tools=[]).request
+    assert sent["config"] == request["config"]
+    assert "call no tool" in wire.visible("gemini", sent)
+
+
+@pytest.mark.parametrize("format", wire.NAMES)
+@pytest.mark.parametrize("processors", [[], [lambda candidates, turn: candidates]])
+def test_an_object_with_numbers_for_keys_passes_through(format, processors):
+    request = wire.build(format, ROUND)
+    request[wire.FIELDS[format]][-1]["ranks"] = {1: "first"}
+    policy = Policy(cache_marks=False, processors=processors)
+    assert Engine().fit(request, budget=900, policy=policy).request == request
+
+
+@pytest.mark.parametrize("schema", ["{", "[" * 5_000 + "]" * 5_000, "9" * 5_000], ids=["cut", "deep", "long"])
+def test_a_bedrock_schema_that_cannot_be_read_is_named(schema):
+    output = {"textFormat": {"type": "json_schema", "structure": {"jsonSchema": {"schema": schema}}}}
+    with pytest.raises(InputError, match=r"jsonSchema\.schema must be the text of a JSON schema"):
+        Engine().fit(wire.build("bedrock", ROUND) | {"outputConfig": output})

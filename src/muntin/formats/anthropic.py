@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 
 from muntin.core.data import Json, dumps
 from muntin.core.messages import Envelope, Message, Opaque, Part, Role, Rules, Tool, ToolCall, ToolResult, Usage
@@ -201,9 +201,10 @@ def _takes_mark(block: Json) -> bool:
 
 def _join_reply(items: list[Json]) -> None:
     """Make one turn of the assistant's last ones, as the provider would, so that results directly follow calls."""
-    while [item["role"] for item in items[-2:]] == ["assistant", "assistant"]:
-        blocks = [part.wire for item in items[-2:] for part in read_content(item, "content", "", _read_block)]
-        items[-2:] = [{**items[-2], "content": blocks}]
+    reply = list(takewhile(lambda item: item["role"] == "assistant", reversed(items)))[::-1]
+    if len(reply) > 1:
+        blocks = [part.wire for item in reply for part in read_content(item, "content", "", _read_block)]
+        items[-len(reply) :] = [{**reply[0], "content": blocks}]
 
 
 def _read_block(block: Json, place: str) -> Part:

@@ -29,6 +29,7 @@ class Format(ABC):
 
     name: ClassVar[str]
     field: ClassVar[str]  # The field of a body that holds its history.
+    model_field: ClassVar[str] = "model"
     rules: ClassVar[Rules]
     _tool_name: ClassVar[re.Pattern[str]] = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 

@@ -1,6 +1,5 @@
 """Amazon Bedrock's Converse API."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -23,7 +22,7 @@ from muntin.formats.content import (
     thinking,
 )
 from muntin.formats.marks import Marks
-from muntin.formats.shape import at, expect, objects, one_of, optional, required, without
+from muntin.formats.shape import at, expect, from_text, objects, one_of, optional, required, without
 from muntin.formats.tools import Choice, decode_tool
 
 _ROLES: Mapping[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
@@ -42,6 +41,7 @@ _NO_TOOL = Tool("no_tool", "Never call this.", {"type": "object", "properties": 
 class Bedrock(Format):
     name = "bedrock"
     field = "messages"
+    model_field = "modelId"
     rules = Rules(leading_user=True, no_blank_text=True, split_replies=True, system_before_reply=True)
 
     def decode(self, item: Json, place: str) -> Message:
@@ -69,10 +69,9 @@ class Bedrock(Format):
     def own_schema(self, envelope: Envelope) -> Json | None:
         if not (output := _output(envelope.wire)):
             return None
-        try:
-            return json.loads(required(output, "schema", str, _OUTPUT))
-        except json.JSONDecodeError as error:
-            raise InputError(f"{_OUTPUT}.schema is not JSON: {error}") from None
+        if (schema := from_text(required(output, "schema", str, _OUTPUT))) is None:
+            raise InputError(f"{_OUTPUT}.schema must be the text of a JSON schema")
+        return schema
 
     def set_schema(self, body: dict[str, Json], schema: Json) -> None:
         text = dumps(schemas.restricted(schema, schemas.claude_takes))
@@ -157,19 +156,20 @@ class Bedrock(Format):
         """Roles must alternate, so messages of one role that stand together become one turn."""
         results_only = "meta.llama" in envelope.model
         turns: list[Json] = []
+        merged: list[Json] = []  # The content of the turn that was last added to, which is ours to change.
         for message in messages:
             rewritten = message.edited or message.wire is None or any(map(_is_empty, message.parts))
             for item in self._spell(message) if rewritten else (message.wire,):
-                if turns and turns[-1]["role"] == item["role"]:
-                    earlier, later = turns[-1].get("content") or [], item.get("content") or []
-                    content = (
-                        _joined(earlier, later, label=_AFTER_OUTPUT)
-                        if results_only or message.wire is None
-                        else [*earlier, *later]
-                    )
-                    turns[-1] = {**turns[-1], "content": content}
-                else:
+                if not turns or turns[-1]["role"] != item["role"]:
                     turns.append(item)
+                    continue
+                if turns[-1].get("content") is not merged:
+                    merged = list(turns[-1].get("content") or ())
+                    turns[-1] = {**turns[-1], "content": merged}
+                if results_only or message.wire is None:
+                    _join(merged, item.get("content") or [], label=_AFTER_OUTPUT)
+                else:
+                    merged += item.get("content") or ()
         return turns
 
     def _spell(self, message: Message) -> list[Json]:
@@ -177,9 +177,10 @@ class Bedrock(Format):
         points = {id(block): following for block, following in pairwise(given) if is_cache_point(following)}
         blocks: list[Json] = []
         for part in (*message.results, *(part for part in message.parts if not isinstance(part, ToolResult))):
-            block = _spell_part(part)
-            # Our own text in a message of results is a quoted orphan, whose tags are label enough.
-            blocks = _joined(blocks, [block], label="") if part.wire is None else [*blocks, block]
+            if part.wire is None:  # Our own text in a message of results is a quoted orphan, whose tags label it.
+                _join(blocks, [_spell_part(part)], label="")
+            else:
+                blocks.append(_spell_part(part))
             if id(part.wire) in points:
                 blocks.append(points[id(part.wire)])
         item = other_fields(message.wire, "user" if message.role == "tool" else message.role)
@@ -270,12 +271,13 @@ def _spell_part(part: Part) -> Json:
     return {"toolResult": {**fields, "content": content or [{"text": _EMPTY}]}}
 
 
-def _joined(earlier: list[Json], later: list[Json], *, label: str) -> list[Json]:
-    """Two runs of blocks as one. Some models take nothing beside a result, so text after one goes inside it."""
-    last = next((n for n in reversed(range(len(earlier))) if not is_cache_point(earlier[n])), None)
+def _join(blocks: list[Json], later: list[Json], *, label: str) -> None:
+    """Add to a run of blocks. Some models take nothing beside a result, so text after one goes inside it."""
+    last = next((n for n in reversed(range(len(blocks))) if not is_cache_point(blocks[n])), None)
     texts = [block.get("text") for block in later]
-    if not texts or last is None or not earlier[last].get("toolResult") or not all(texts):
-        return [*earlier, *later]
-    result = earlier[last]["toolResult"]
+    if not texts or last is None or not blocks[last].get("toolResult") or not all(texts):
+        blocks += later
+        return
+    result = blocks[last]["toolResult"]
     content = [*(result.get("content") or ()), {"text": f"{label}{texts[0]}"}, *({"text": text} for text in texts[1:])]
-    return [*earlier[:last], {"toolResult": {**result, "content": content}}, *earlier[last + 1 :]]
+    blocks[last] = {"toolResult": {**result, "content": content}}

@@ -13,11 +13,11 @@ from muntin.formats.shape import at, describe, objects, required, without
 BlockReader: TypeAlias = Callable[[Json, str], Part]
 
 MARK_FIELDS = ("cache_control", "prompt_cache_breakpoint")
-PAYLOAD_FIELDS = frozenset(
-    {"input", "arguments", "args", "json", "response"}
-)  # A tool's data, where any key may occur.
+# They hold a tool's own data, where any key may occur.
+PAYLOAD_FIELDS = frozenset({"input", "arguments", "args", "json", "response"})
 TEXT_TYPES = ("text", "input_text", "output_text")
 
+_SEALS = ("encrypted", "signature")
 _BASE64 = re.compile(r"(?=.*?[a-z])(?=.*?[A-Z])[\w+/-]{200,}=*", re.ASCII)
 _DATA_URL = re.compile(r"data:[^,\s]*;base64,")
 
@@ -54,7 +54,7 @@ def _is_lone_text(content: Json) -> bool:
 def _legible(value: Json) -> Json:
     """A value without what no model reads as text: bytes, base64 and ciphertext."""
     if isinstance(value, dict):
-        return {key: _legible(item) for key, item in value.items() if not key.startswith(("encrypted", "signature"))}
+        return {key: _legible(item) for key, item in value.items() if not str(key).startswith(_SEALS)}
     if isinstance(value, list):
         return [_legible(item) for item in value]
     return "" if is_encoded(value) else value
@@ -92,7 +92,8 @@ def sealed_text(parts: Iterable[Part]) -> str:
 
 def _ciphertext(value: Json) -> int:
     if isinstance(value, dict):
-        return sum(_bytes_in(item) if key.startswith("encrypted") else _ciphertext(item) for key, item in value.items())
+        sealed = (_bytes_in(v) if str(key).startswith("encrypted") else _ciphertext(v) for key, v in value.items())
+        return sum(sealed)
     return sum(map(_ciphertext, value)) if isinstance(value, list) else 0
 
 

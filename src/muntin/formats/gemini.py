@@ -8,16 +8,9 @@ from muntin.core.data import Json, dumps
 from muntin.core.messages import Envelope, Message, Part, Role, Rules, Tool, Usage
 from muntin.formats import schemas
 from muntin.formats.base import Format, Placed, Split
+from muntin.formats.casing import camel_case, field_name, setting
 from muntin.formats.content import extra_text, role_of
-from muntin.formats.gemini_turns import (
-    as_turn,
-    camel_case,
-    field_name,
-    read_part,
-    setting,
-    spell_message,
-    write_history,
-)
+from muntin.formats.gemini_turns import as_turn, read_part, spell_message, write_history
 from muntin.formats.shape import at, expect, objects, one_of, optional, peek, required, without
 from muntin.formats.tools import DECLARATION_FIELDS, Choice, Mode, declare, decode_tool, provider_tool
 
@@ -161,11 +154,13 @@ class Gemini(Format):
 
     def _spell_choice(self, body: Json, choice: Choice) -> dict[str, Json]:
         settings, place = _settings(body)
+        tools = self._tools(body)
+        functions = {tool.name for tool in tools if tool.selectable}
+        if not functions or any(tool.name in choice.names and tool.name not in functions for tool in tools):
+            return {}  # A choice is among functions alone, and is refused without any.
         # Plain AUTO takes no names. VALIDATED is the mode that does and still lets the model answer in words.
         mode = {"none": "NONE", "required": "ANY", "auto": "VALIDATED"}[choice.mode]
         calling = {"mode": mode, "allowedFunctionNames": list(choice.names)} if choice.names else {"mode": mode}
-        if any(tool.name in choice.names and not tool.selectable for tool in self._tools(body)):
-            return {}  # Only functions can be named.
         config = camel_case(setting(settings, "toolConfig", place))
         kept = without(config.get("functionCallingConfig", {}), "allowedFunctionNames")
         change = {field_name(settings, "toolConfig"): {**config, "functionCallingConfig": kept | calling}}

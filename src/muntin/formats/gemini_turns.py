@@ -1,47 +1,19 @@
 """Gemini's turns and their parts, in either case style."""
 
-import json
-import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
 
 from muntin.core.data import Json, dumps
-from muntin.core.messages import Message, Part, Text, Thinking, ToolCall, ToolResult
+from muntin.core.messages import Message, Part, Role, Text, Thinking, ToolCall, ToolResult
 from muntin.formats import media
-from muntin.formats.content import PAYLOAD_FIELDS, opaque, other_fields, text_and_attachments
-from muntin.formats.shape import at, objects, optional, required, without
+from muntin.formats.casing import camel_case, field_name, setting
+from muntin.formats.content import opaque, other_fields, text_and_attachments
+from muntin.formats.shape import at, from_text, objects, optional, required, without
 
 _PART_FIELDS = ("text", "inlineData", "fileData", "functionCall", "functionResponse")
 _TEXT_FIELDS = ("output", "result", "content", "response", "text", "error")
 _AFTER_OUTPUT = "after_tool_output"
-
-
-@lru_cache(maxsize=256)
-def _snake(name: str) -> str:
-    return re.sub(r"[A-Z]", lambda capital: "_" + capital[0].lower(), name)
-
-
-def field_name(holder: Json, name: str) -> str:
-    """A field's name in the case style that `holder` uses for it."""
-    return _snake(name) if holder.get(_snake(name)) is not None else name
-
-
-def camel_case(value: Json) -> Json:
-    """A value with its own field names in one style, and without null fields."""
-    if isinstance(value, list):
-        return [camel_case(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return {
-        re.sub(r"_([a-z])", lambda start: start[1].upper(), key): item if key in PAYLOAD_FIELDS else camel_case(item)
-        for key, item in value.items()
-        if item is not None
-    }
-
-
-def setting(holder: Json, name: str, place: str) -> Json:
-    return optional(holder, field_name(holder, name), dict, place)
 
 
 def as_turn(item: Json) -> Json:
@@ -92,28 +64,44 @@ def text_field(value: Json) -> str | None:
     return next((key for key in _TEXT_FIELDS if len(value) == 1 and isinstance(value.get(key), str)), None)
 
 
+@dataclass
+class _Run:
+    """Turns of one role that stand together."""
+
+    role: Role
+    turns: list[Json] = field(default_factory=list)
+    has_ours: bool = False  # Muntin wrote one of its responses.
+
+
 def write_history(messages: Sequence[Message]) -> list[Json]:
     """One reply's responses share a turn, which holds no text; and calls directly follow a turn of the user's."""
     turns: list[Json] = []
-    last = ""  # The role of the last turn.
+    for run in _runs(messages):
+        if run.role == "tool":
+            responses = _merged(run.turns)
+            turns.append(_with_ids(responses, turns[-1], fill=run.has_ours) if turns else responses)
+        elif run.role == "assistant" and len(run.turns) > 1 and any(map(_calls, run.turns)):  # As a stream leaves it.
+            turns.append(_merged(run.turns))
+        else:
+            turns += run.turns
+    return turns
+
+
+def _runs(messages: Sequence[Message]) -> list[_Run]:
+    runs = [_Run("user")]
     for message in messages:
-        own = message.wire is None
-        if own and message.role == "user" and last == "tool" and all(isinstance(p, Text) for p in message.parts):
-            turns[-1] = _with_note(turns[-1], message.text)
+        own, last = message.wire is None, runs[-1]
+        if own and message.role == "user" and last.role == "tool" and all(isinstance(p, Text) for p in message.parts):
+            last.turns[-1] = _with_note(last.turns[-1], message.text)
             continue
         rewritten = own or message.edited or (message.role == "tool" and len(message.results) < len(message.parts))
-        for item in spell_message(message) if rewritten else (message.wire,):
-            role = "user" if rewritten and message.role == "tool" and not _responses(item) else message.role
-            turns.append(item)
-            if role == last == "tool":
-                _merge_last(turns)
-            while role == last == "assistant" and _splits_calls(turns):
-                _merge_last(turns)
-            last = role
-            if role == "tool" and len(turns) > 1:
-                fill = rewritten and any(result.wire is None for result in message.results)
-                turns[-1] = _with_ids(turns[-1], turns[-2], fill=fill)
-    return turns
+        for turn in spell_message(message) if rewritten else (message.wire,):
+            role: Role = "user" if rewritten and message.role == "tool" and not _responses(turn) else message.role
+            if role != runs[-1].role:
+                runs.append(_Run(role))
+            runs[-1].turns.append(turn)
+            runs[-1].has_ours |= rewritten and any(result.wire is None for result in message.results)
+    return runs
 
 
 def spell_message(message: Message) -> list[Json]:
@@ -150,60 +138,61 @@ def _spell_value(result: ToolResult, old: Json) -> Json:
     """An edited response stays an object where it can, as JSON inside a string would be escaped twice."""
     if key := text_field(old or {}):
         return {key: result.text}
-    try:
-        value = json.loads(result.text)
-    except ValueError:
-        value = None
+    value = from_text(result.text)
     return value if isinstance(value, dict) else {"error" if result.failed else "output": result.text}
 
 
-def _responses(item: Json) -> list[int]:
-    return [
-        n for n, part in enumerate(as_turn(item).get("parts") or ()) if part.get(field_name(part, "functionResponse"))
-    ]
+def _parts(item: Json) -> list[Json]:
+    return as_turn(item).get("parts") or []
+
+
+def _calls(item: Json) -> list[Json]:
+    return [call for part in _parts(item) if (call := setting(part, "functionCall", ""))]
+
+
+def _responses(item: Json) -> dict[int, Json]:
+    """By their place among a turn's parts."""
+    return {n: response for n, part in enumerate(_parts(item)) if (response := setting(part, "functionResponse", ""))}
+
+
+def _with_responses(item: Json, changed: dict[int, Json]) -> Json:
+    parts = list(_parts(item))
+    for n, response in changed.items():
+        parts[n] = {**parts[n], field_name(parts[n], "functionResponse"): response}
+    return {**as_turn(item), "parts": parts}
 
 
 def _with_note(item: Json, text: str) -> Json:
     """A turn of responses, with text added inside the last of them."""
-    turn, last = as_turn(item), _responses(item)[-1]
-    parts = list(turn["parts"])
-    key = field_name(parts[last], "functionResponse")
-    value = parts[last][key].get("response") or {}
+    n, response = _responses(item).popitem()
+    value = response.get("response") or {}
     note = f"{value[_AFTER_OUTPUT]}\n{text}" if _AFTER_OUTPUT in value else text
-    parts[last] = {**parts[last], key: {**parts[last][key], "response": {**value, _AFTER_OUTPUT: note}}}
-    return {**turn, "parts": parts}
+    return _with_responses(item, {n: {**response, "response": {**value, _AFTER_OUTPUT: note}}})
 
 
-def _splits_calls(turns: list[Json]) -> bool:
-    """Whether the last two turns are one reply with calls, as a stream leaves it."""
-    pair = [as_turn(turn) for turn in turns[-2:]]
-    parts = (part for turn in pair for part in turn.get("parts") or ())
-    is_reply = [turn.get("role") for turn in pair] == ["model", "model"]
-    return is_reply and any(setting(part, "functionCall", "") for part in parts)
-
-
-def _merge_last(turns: list[Json]) -> None:
-    earlier, later = map(as_turn, turns[-2:])
-    turns[-2:] = [{**earlier, "parts": [*(earlier.get("parts") or ()), *(later.get("parts") or ())]}]
+def _merged(turns: list[Json]) -> Json:
+    if len(turns) == 1:
+        return turns[0]
+    return {**as_turn(turns[0]), "parts": [part for turn in turns for part in _parts(turn)]}
 
 
 def _with_ids(item: Json, reply: Json, *, fill: bool) -> Json:
     """Responses whose ids agree with their pairing by name. `fill` gives an id to those without, such as our own."""
-    parts = list(as_turn(item)["parts"])
-    keys = {n: field_name(parts[n], "functionResponse") for n in _responses(item)}
-    calls = [setting(part, "functionCall", "") for part in as_turn(reply).get("parts") or ()]
-    unmatched = []
-    for n, key in keys.items():
-        response = parts[n][key]
-        named = [call for call in calls if call.get("name") == response["name"]]
-        if same := [call for call in named if call.get("id") == response.get("id")]:
-            calls.remove(same[0])
-        elif named and (fill or response.get("id")):
-            unmatched.append(n)
-    for n in unmatched:
-        response = parts[n][keys[n]]
-        if call := next((call for call in calls if call.get("name") == response["name"]), None):
-            calls.remove(call)
-            identity = {"id": call["id"]} if call.get("id") else {}
-            parts[n] = {**parts[n], keys[n]: without(response, "id") | identity}
-    return {**as_turn(item), "parts": parts} if unmatched else item
+    calls = _calls(reply)
+    unanswered, strays = Counter(map(_identity, calls)), {}
+    for n, response in _responses(item).items():
+        if unanswered[_identity(response)]:
+            unanswered[_identity(response)] -= 1
+        elif fill or response.get("id"):
+            strays[n] = response
+    spare_ids: defaultdict[str, list[Json]] = defaultdict(list)  # By name, the earliest last.
+    for call in reversed(calls) if strays else ():
+        if unanswered[_identity(call)]:
+            unanswered[_identity(call)] -= 1
+            spare_ids[call["name"]].append({"id": call["id"]} if call.get("id") else {})
+    changed = {n: without(one, "id") | ids.pop() for n, one in strays.items() if (ids := spare_ids[one["name"]])}
+    return _with_responses(item, changed) if changed else item
+
+
+def _identity(call_or_response: Json) -> str:
+    return repr((call_or_response.get("name"), call_or_response.get("id")))

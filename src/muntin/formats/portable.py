@@ -1,15 +1,15 @@
 """What a message says, apart from what only its own provider can read."""
 
 import base64
-import json
 from typing import NamedTuple, TypeAlias
 
-from muntin.core.data import Json, plain
+from muntin.core.data import Json
 from muntin.core.messages import Media, Opaque, Part, Text
 from muntin.core.quoting import inline, quote
+from muntin.formats.casing import camel_case
 from muntin.formats.content import legible_text
-from muntin.formats.gemini_turns import camel_case
 from muntin.formats.media import raw_bytes
+from muntin.formats.shape import from_text
 
 PDF = "application/pdf"
 
@@ -54,11 +54,7 @@ class Request(NamedTuple):
     @property
     def fields(self) -> dict[str, Json]:
         """The arguments as an object, which the model's own text need not be."""
-        try:
-            value = plain(json.loads(self.arguments or "{}"), "arguments")
-            json.dumps(value, allow_nan=False)
-        except (ValueError, RecursionError):
-            value = None
+        value = from_text(self.arguments or "{}")
         return value if isinstance(value, dict) else {"input": self.arguments}
 
 

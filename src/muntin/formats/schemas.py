@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from muntin.core.data import Json, dumps
+from muntin.formats.casing import camel
 
 Takes: TypeAlias = Callable[[str, Json], bool]  # Whether a provider takes a keyword with this value.
 
@@ -46,7 +47,7 @@ def restricted(schema: Json, takes: Takes) -> Json:
         options = list({dumps(option): option for option in leading}.values())
         node.setdefault("items", options[0] if len(options) == 1 else {"anyOf": options})
     kept = {key: value for key, value in node.items() if key in _EVERYWHERE or takes(key, value)}
-    if refused := {key: value for key, value in node.items() if key not in kept and not key.startswith("$")}:
+    if refused := {key: value for key, value in node.items() if key not in kept and not str(key).startswith("$")}:
         kept["description"] = f"{kept.get('description', '')} {dumps(refused)}".lstrip()
     return kept
 
@@ -68,8 +69,7 @@ def from_openapi(schema: Json) -> Json:
     """Gemini's older dialect as JSON Schema."""
     if not isinstance(schema, dict):
         return schema
-    camel = {key.split("_")[0] + key.title().partition("_")[2]: value for key, value in schema.items()}
-    node = _map_children(camel, from_openapi)
+    node = _map_children({camel(key): value for key, value in schema.items()}, from_openapi)
     if isinstance(node.get("type"), str):
         node["type"] = node["type"].lower()
     node.pop("propertyOrdering", None)  # It would not name the fields that are added.

@@ -1,9 +1,10 @@
 """Reading data whose shape is not to be trusted. A null field counts as absent."""
 
+import json
 from collections.abc import Mapping
 from typing import TypeVar
 
-from muntin.core.data import Json
+from muntin.core.data import Json, plain
 from muntin.core.errors import InputError
 
 T = TypeVar("T")
@@ -69,3 +70,13 @@ def peek(value: object, key: str) -> object:
 
 def without(holder: Json, *keys: str) -> dict[str, Json]:
     return {key: value for key, value in holder.items() if key not in keys}
+
+
+def from_text(text: str) -> Json:
+    """The data that a text spells as JSON. None if it spells none that a request could carry."""
+    try:
+        value = plain(json.loads(text), "")
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        return None
+    return value

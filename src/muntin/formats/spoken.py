@@ -1,12 +1,12 @@
 """What was said, as items of a history: the words and calls in a provider's answer, or in a message."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from muntin.core.data import Json
 from muntin.core.messages import Message, ToolCall, ToolResult
 from muntin.formats.answers import parsed
+from muntin.formats.shape import from_text
 
 FORMAT = "openai-chat"  # Of `spell_turn`.
 
@@ -66,10 +66,8 @@ def _message(events: Sequence[Json]) -> Json:
 def _block(pieces: Sequence[Json]) -> Json:
     if pieces[0].get("type") == "text":
         return {**pieces[0], "text": _joined(pieces, "text")}
-    try:
-        return {**pieces[0], "input": json.loads(_joined(pieces, "partial_json"))}
-    except ValueError:  # It is no call, has no arguments, or was cut off at the token limit.
-        return pieces[0]
+    arguments = from_text(_joined(pieces, "partial_json"))  # None if it is no call, has none, or was cut off.
+    return pieces[0] if arguments is None else {**pieces[0], "input": arguments}
 
 
 def _joined(pieces: Sequence[Json], key: str) -> str:

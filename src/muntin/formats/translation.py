@@ -12,7 +12,7 @@ from typing import NamedTuple
 from muntin.core.data import Json, dumps, fingerprint
 from muntin.core.messages import Message, Opaque, Part, Text, ToolCall, ToolResult
 from muntin.formats.base import Format
-from muntin.formats.gemini_turns import camel_case
+from muntin.formats.casing import camel_case
 from muntin.formats.portable import Content, File, Outcome, Request, content_of
 from muntin.formats.writers import WRITERS
 

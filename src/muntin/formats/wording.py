@@ -14,6 +14,7 @@ from muntin.formats import media
 from muntin.formats.base import Format
 from muntin.formats.content import MARK_FIELDS, PAYLOAD_FIELDS, is_cache_point, is_encoded
 from muntin.formats.gemini_turns import text_field
+from muntin.formats.shape import from_text
 
 Kind: TypeAlias = Literal["system", "user", "assistant", "thinking", "tool_call", "tool_result"]
 
@@ -117,8 +118,8 @@ class Wording:
         elif isinstance(value, dict) and key not in PAYLOAD_FIELDS:
             within = self._entering(value, within)
             for name in value:
-                if name not in _UNREAD and not _ID_OR_SEAL.search(name):
-                    thinks = within.kind == "assistant" and name.startswith(("reasoning", "thinking"))
+                if name not in _UNREAD and not _ID_OR_SEAL.search(str(name)):
+                    thinks = within.kind == "assistant" and str(name).startswith(("reasoning", "thinking"))
                     yield from self._walk(value, name, within._replace(kind="thinking") if thinks else within)
         elif value and (found := self._read(holder, key, within.part)) and found[0].strip():
             yield Spot(within.kind, within.name, found[0], within.message, holder, key, found[1], within.signed)
@@ -172,11 +173,7 @@ def _unescaped(text: str) -> str:
 
 def _as_data(text: str, kind: type) -> Json:
     """Text that is no longer JSON goes inside an object, which is valid wherever a tool's data stands."""
-    try:
-        value = plain(json.loads(text), "")
-        json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
-        value = None
+    value = from_text(text)
     return value if isinstance(value, dict | kind) else {"text": text}
 
 

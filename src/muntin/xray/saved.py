@@ -50,8 +50,11 @@ def at(place: str) -> Iterator[None]:
 
 
 def read_requests(path: Path, format: str | None, model: str | None) -> Found:
+    return requests_of(name_of(path), read_documents(path), format, model)
+
+
+def requests_of(name: str, documents: Sequence[Document], format: str | None, model: str | None) -> Found:
     """Every request or conversation of a file, at least one. `model` is lent to those that name none."""
-    name, documents = name_of(path), read_documents(path)
     if not holds_traces(documents):
         return Found(requests_in(name, documents, format, model))
     traced, incomplete = traced_requests(name, documents)
@@ -92,6 +95,5 @@ def _saved(value: Json, place: str, format: str | None, model: str | None) -> Sa
     request = _unlogged(value)
     with at(place):
         spelling, body = resolve(request, format)
-    field = "modelId" if spelling.name == "bedrock" else "model"
-    lent = {field: model} if model and not body.get(field) else {}
+    lent = {spelling.model_field: model} if model and not body.get(spelling.model_field) else {}
     return Saved(place, spelling, {**body, **lent}, isinstance(request, list), lent)

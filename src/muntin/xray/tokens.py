@@ -194,7 +194,7 @@ def _counted(read: _Read, profiles: Mapping[str, Profile], policy: Policy) -> Co
 
 
 def _request_size(request: _Request, model: str, policy: Policy) -> Size:
-    body = {**request.body, "modelId" if request.format.name == "bedrock" else "model": model}
+    body = {**request.body, request.format.model_field: model}
     measured = Meter(request.format, policy).measure(body)
     head = measured.head
     layers = Counter(system=head.system_tokens, tools=head.tool_tokens(head.envelope.tools), schema=head.schema_tokens)

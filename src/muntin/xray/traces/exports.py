@@ -7,7 +7,7 @@ from datetime import datetime
 
 from muntin.core.data import Json, plain
 from muntin.core.errors import InputError
-from muntin.formats.gemini_turns import camel_case
+from muntin.formats.casing import camel_case
 from muntin.formats.shape import at, expect, objects, optional, required
 from muntin.xray.files import Document
 from muntin.xray.traces.spans import Event, Span, as_text, whole
