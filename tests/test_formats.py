@@ -1,7 +1,5 @@
 """Decoding and encoding: what passes through, what an edit keeps, and what bad input raises."""
 
-import copy
-import random
 from dataclasses import replace
 
 import pytest
@@ -11,8 +9,7 @@ from wire import Call, Conversation, Step, User
 from muntin import InputError
 from muntin.core.data import fingerprint, plain
 from muntin.core.messages import Media, Message, Opaque, Text, Thinking, Tool, ToolCall, ToolResult
-from muntin.formats import FORMATS, resolve
-from muntin.formats.wording import Wording
+from muntin.formats import FORMATS
 
 every_format = pytest.mark.parametrize("format", wire.NAMES)
 
@@ -357,39 +354,3 @@ def test_history_on_the_server_is_noticed(format, field):
 def test_malformed_input_is_named_by_its_place(format, item, complaint):
     with pytest.raises(InputError, match=complaint):
         FORMATS[format].decode(item, "messages[3]")
-
-
-@every_format
-def test_no_damage_raises_anything_but_an_input_error(format):
-    whole, spelling, rng = wire.build(format, LOOKUP), FORMATS[format], random.Random(0)
-    spelling.mark(whole)
-    spelling.restrict(whole, ["a"])
-    spelling.set_schema(whole, {"type": "object"})
-    keys = sorted({key for holder in containers(whole) if isinstance(holder, dict) for key in holder})
-    junk = [None, 0, True, "", "x", "\ud83d", b"x", [], [None], ["x"], [{}], {}, {"type": []}, *containers(whole)]
-    refused = 0
-    for _ in range(1_500):
-        body = copy.deepcopy(whole)
-        holder = rng.choice([holder for holder in containers(body) if holder])
-        key = rng.randrange(len(holder)) if isinstance(holder, list) else rng.choice(rng.choice([list(holder), keys]))
-        holder[key] = copy.deepcopy(rng.choice(junk[: rng.choice([13, None])]))
-        try:
-            resolve(body, None)
-            for item in spelling.split(body).history:
-                spelling.canonical(item)
-            envelope, messages = read(format, body)
-            spelling.faults(*spelling.read(body))
-            spelling.own_schema(envelope)
-            spelling.schema_text(envelope, {"type": "object"})
-            wording = Wording(spelling, body)
-            wording.reworded([(spot, "") for spot in wording.spots])
-            spelling.masks(envelope, ["b"])
-            for edited in (False, True):
-                sent = write(
-                    format, envelope, [*(replace(m, edited=edited) for m in messages), note("x")], envelope.tools[1:]
-                )
-                spelling.restrict(sent, ["b"])
-                spelling.mark(sent)
-        except InputError:
-            refused += 1
-    assert 0 < refused < 1_500

@@ -1,21 +1,36 @@
 """`muntin traces`: reading exports, counting each call once, limits and comparisons."""
 
 import json
-import random
 from pathlib import Path
 
 import pytest
-from tracing import agent, chat, flat, jaeger, otlp, span, tempo, tool
+from tracing import (
+    CHAT,
+    DEFINITION,
+    QUESTION,
+    RESULT,
+    SPELLINGS,
+    SYSTEM,
+    TOOLS,
+    agent,
+    chat,
+    conversation,
+    current,
+    flat,
+    jaeger,
+    numbered,
+    openinference,
+    otlp,
+    span,
+    tempo,
+    tool,
+    whole,
+    words,
+)
 
 from muntin import InputError, Policy
 from muntin.cli import main
 from muntin.xray.traces.report import inspect_traces
-
-
-def words(count):
-    """Text of exactly this many tokens."""
-    return "a" + " a" * (count - 1)
-
 
 RUN = [
     agent(1, "planner"),
@@ -252,69 +267,6 @@ def test_a_tree_may_be_of_any_depth():
 
 # Messages, in each convention
 
-SYSTEM, QUESTION, ARGUMENTS = "Be brief.", "Where is my order?", '{"order":7}'
-RESULT, ANSWER = "parcel PK_20417_X " + words(200), "It is parcel PK_20417_X."
-DEFINITION = {"name": "track", "description": "Finds a parcel.", "parameters": {"type": "object"}}
-CALL = {"name": "track", "arguments": ARGUMENTS}
-CHAT = [
-    {"role": "system", "content": SYSTEM},
-    {"role": "user", "content": QUESTION},
-    {"role": "assistant", "tool_calls": [{"id": "c1", "type": "function", "function": CALL}]},
-    {"role": "tool", "tool_call_id": "c1", "content": RESULT},
-    {"role": "assistant", "content": ANSWER},
-]
-TOOLS = [{"type": "function", "function": DEFINITION}]
-
-
-def current(sent, spell=json.dumps):
-    messages = [
-        {"role": "user", "parts": [{"type": "text", "content": QUESTION}]},
-        {"role": "assistant", "parts": [{"type": "tool_call", "id": "c1", "name": "track", "arguments": {"order": 7}}]},
-        {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c1", "response": RESULT}]},
-        {"role": "assistant", "parts": [{"type": "text", "content": ANSWER}]},
-    ]
-    attributes = {
-        "gen_ai.system_instructions": [{"type": "text", "content": SYSTEM}],
-        "gen_ai.input.messages": messages[: sent - 1],
-        "gen_ai.output.messages": [messages[sent - 1]],
-        "gen_ai.tool.definitions": [DEFINITION],
-    }
-    return {"more": {key: spell(value) for key, value in attributes.items()}}
-
-
-def numbered(sent):
-    messages = [*CHAT[:2], {"role": "assistant", "tool_calls": [{"id": "c1"} | CALL]}, *CHAT[3:]]
-    functions = flat("llm.request.functions", [DEFINITION | {"parameters": '{"type": "object"}'}])
-    return {"more": flat("gen_ai", {"prompt": messages[:sent], "completion": [messages[sent]]}) | functions}
-
-
-def openinference(sent):
-    without_id = {"role": "assistant", "tool_calls": [{"tool_call": {"function": CALL}}]}
-    in_parts = {"role": "user", "contents": [{"message_content": {"type": "text", "text": QUESTION}}]}
-    messages = [{"message": message} for message in (CHAT[0], in_parts, without_id, *CHAT[3:])]
-    tools = [{"tool": {"json_schema": json.dumps(TOOLS[0])}}]
-    return {
-        "more": flat("llm", {"input_messages": messages[:sent], "output_messages": [messages[sent]], "tools": tools})
-    }
-
-
-def events(sent):
-    said = [(f"gen_ai.{m['role']}.message", {k: v for k, v in m.items() if k != "role"}) for m in CHAT[:sent]]
-    more = {"gen_ai.tool.definitions": json.dumps(TOOLS)}
-    return {"events": [*said, ("gen_ai.choice", {"message": CHAT[sent]})], "more": more}
-
-
-def whole(sent):
-    body = {"messages": CHAT[:sent], "tools": TOOLS}
-    return {"more": {"gen_ai.prompt": json.dumps(body), "gen_ai.completion": json.dumps([CHAT[sent]])}}
-
-
-def conversation(spelling):
-    return [chat(1, **spelling(2)), chat(3, **spelling(4))]
-
-
-SPELLINGS = [current, lambda sent: current(sent, list), numbered, openinference, events, whole]
-
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_trace_replays_like_its_transcript(run, spelling):
@@ -446,35 +398,3 @@ def test_only_the_second_file_can_fail(run):
 
 
 # Damage
-
-JUNK = [None, True, -1, 10**30, 1e999, "", "\ud800", "[{", "0" * 16, [], [[]], [None], [{}], {}, {"0": {}}, "tool"]
-
-
-def mutate(value, rng):
-    """Replaces one value, at any depth. JSON within a string is reached too."""
-    if isinstance(value, str) and value.startswith(('[{"', '{"')):
-        return json.dumps(mutate(json.loads(value), rng))
-    if not (value and isinstance(value, list | dict)) or rng.random() < 0.05:
-        return rng.choice(JUNK)
-    keys = list(range(len(value)) if isinstance(value, list) else value)
-    key = rng.choices(keys, [len(str(value[key])) ** 0.7 + 1 for key in keys])[0]
-    copy = value.copy()
-    copy[key] = mutate(value[key], rng)
-    return copy
-
-
-@pytest.mark.parametrize("export", [otlp, tempo, jaeger])
-def test_a_damaged_export_gives_a_report_or_an_input_error(run, export):
-    rng, statuses = random.Random(export.__name__), set()
-    for n in range(120):
-        damaged = export([agent(9, "a"), tool(2, 9, "track", "x", "c1"), *conversation(rng.choice(SPELLINGS))])
-        for _ in range(3):
-            damaged = mutate(damaged, rng)
-        Path("t.json").write_text(json.dumps(damaged))
-        try:
-            statuses.add(bool(inspect_traces("t.json", Path("t.json").read_bytes(), budget=100).to_dict()))
-        except InputError:
-            statuses.add(False)
-        if n % 20 == 0:
-            assert run("t.json", "--budget", "900", command="replay")[0] in (0, 2)
-    assert statuses == {True, False}

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from datetime import UTC, datetime
 
 
 def span(id, parent=None, attributes=None, *, name="step", at=None, lasts=1, scope="lib", trace=1, events=(), **more):
@@ -91,9 +92,97 @@ def jaeger(spans):
     return {"data": [{"spans": listed, "processes": {"p1": {"serviceName": "shop"}}}]}
 
 
+def printed(spans):
+    """As the Python SDK's `ConsoleSpanExporter` does."""
+    return [
+        {
+            "name": s["name"],
+            "context": {"trace_id": f"0x{s['trace']}", "span_id": f"0x{s['id']}"},
+            "parent_id": f"0x{s['parent']}" if s["parent"] else None,
+            "start_time": datetime.fromtimestamp(s["start"] / 10**9, UTC).isoformat(),
+            "end_time": datetime.fromtimestamp(s["end"] / 10**9, UTC).isoformat(),
+            "attributes": s["attributes"],
+            "events": [{"name": name, "attributes": fields} for name, fields in s["events"]],
+            "resource": {"attributes": {"service.name": "shop"}},
+        }
+        for s in spans
+    ]
+
+
 def flat(prefix, value):
     """Nested data as attributes such as `prefix.0.role`."""
     if not isinstance(value, list | dict):
         return {prefix: value}
     items = enumerate(value) if isinstance(value, list) else value.items()
     return {key: leaf for step, item in items for key, leaf in flat(f"{prefix}.{step}", item).items()}
+
+
+def words(count):
+    """Text of exactly this many tokens."""
+    return "a" + " a" * (count - 1)
+
+
+# One conversation, in each convention
+
+SYSTEM, QUESTION, ARGUMENTS = "Be brief.", "Where is my order?", '{"order":7}'
+RESULT, ANSWER = "parcel PK_20417_X " + words(200), "It is parcel PK_20417_X."
+DEFINITION = {"name": "track", "description": "Finds a parcel.", "parameters": {"type": "object"}}
+CALL = {"name": "track", "arguments": ARGUMENTS}
+CHAT = [
+    {"role": "system", "content": SYSTEM},
+    {"role": "user", "content": QUESTION},
+    {"role": "assistant", "tool_calls": [{"id": "c1", "type": "function", "function": CALL}]},
+    {"role": "tool", "tool_call_id": "c1", "content": RESULT},
+    {"role": "assistant", "content": ANSWER},
+]
+TOOLS = [{"type": "function", "function": DEFINITION}]
+
+
+def current(sent, spell=json.dumps):
+    messages = [
+        {"role": "user", "parts": [{"type": "text", "content": QUESTION}]},
+        {"role": "assistant", "parts": [{"type": "tool_call", "id": "c1", "name": "track", "arguments": {"order": 7}}]},
+        {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c1", "response": RESULT}]},
+        {"role": "assistant", "parts": [{"type": "text", "content": ANSWER}]},
+    ]
+    attributes = {
+        "gen_ai.system_instructions": [{"type": "text", "content": SYSTEM}],
+        "gen_ai.input.messages": messages[: sent - 1],
+        "gen_ai.output.messages": [messages[sent - 1]],
+        "gen_ai.tool.definitions": [DEFINITION],
+    }
+    return {"more": {key: spell(value) for key, value in attributes.items()}}
+
+
+def numbered(sent):
+    messages = [*CHAT[:2], {"role": "assistant", "tool_calls": [{"id": "c1"} | CALL]}, *CHAT[3:]]
+    functions = flat("llm.request.functions", [DEFINITION | {"parameters": '{"type": "object"}'}])
+    return {"more": flat("gen_ai", {"prompt": messages[:sent], "completion": [messages[sent]]}) | functions}
+
+
+def openinference(sent):
+    without_id = {"role": "assistant", "tool_calls": [{"tool_call": {"function": CALL}}]}
+    in_parts = {"role": "user", "contents": [{"message_content": {"type": "text", "text": QUESTION}}]}
+    messages = [{"message": message} for message in (CHAT[0], in_parts, without_id, *CHAT[3:])]
+    tools = [{"tool": {"json_schema": json.dumps(TOOLS[0])}}]
+    return {
+        "more": flat("llm", {"input_messages": messages[:sent], "output_messages": [messages[sent]], "tools": tools})
+    }
+
+
+def events(sent):
+    said = [(f"gen_ai.{m['role']}.message", {k: v for k, v in m.items() if k != "role"}) for m in CHAT[:sent]]
+    more = {"gen_ai.tool.definitions": json.dumps(TOOLS)}
+    return {"events": [*said, ("gen_ai.choice", {"message": CHAT[sent]})], "more": more}
+
+
+def whole(sent):
+    body = {"messages": CHAT[:sent], "tools": TOOLS}
+    return {"more": {"gen_ai.prompt": json.dumps(body), "gen_ai.completion": json.dumps([CHAT[sent]])}}
+
+
+def conversation(spelling):
+    return [chat(1, **spelling(2)), chat(3, **spelling(4))]
+
+
+SPELLINGS = [current, lambda sent: current(sent, list), numbered, openinference, events, whole]

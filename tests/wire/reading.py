@@ -20,7 +20,7 @@ _MARKS = {"cache_control", "prompt_cache_breakpoint"}
 _UNSEEN = {
     *("type", "role", "id", "status", "detail", "format", "media_type", "mimeType"),
     *("tool_call_id", "call_id", "tool_use_id", "toolUseId"),
-    *("signature", "thoughtSignature", "encrypted_content", "data", "url", "image_url"),
+    *("signature", "thoughtSignature", "encrypted_content", "data", "file_data", "url", "image_url"),
 }
 
 
