@@ -14,7 +14,7 @@ WAIT_SECONDS = 30  # For another writer.
 
 
 class OutageError(StoreError):
-    """The database cannot be reached, or does not answer in time. The same call may succeed later."""
+    """The database cannot be reached, has no room, or does not answer in time. The same call may succeed later."""
 
 
 class Database(ABC):

@@ -5,11 +5,11 @@ import secrets
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple, TypeAlias
 
-from muntin.core.data import Json, dumps, loads
+from muntin.core.data import Json, dumps
 from muntin.core.history import Owner
 from muntin.core.secrets import MASK, SECRET_NAME, masked
 from muntin.store.database import Database
-from muntin.store.sql import OWNED, Transaction, slots
+from muntin.store.sql import OWNED, Transaction, slots, thaw
 
 LEASE_SECONDS = 180.0
 RETRY_SECONDS: tuple[float, ...] = (5, 30, 180, 900)  # The wait after each failure. One more, and the job has failed.
@@ -171,7 +171,7 @@ class Jobs:
 
 
 def _job(tenant: str, user: str, kind: str, id: str, thread: str, body: str) -> Job:
-    return Job(Owner(tenant, user), kind, id, thread, loads(body))
+    return Job(Owner(tenant, user), kind, id, thread, thaw(body))
 
 
 def _waiting(kinds: Collection[str]) -> str:

@@ -3,14 +3,15 @@
 import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from muntin.core.data import Json
+from muntin.core.errors import StoreError
 from muntin.core.history import Entry, Owner
 from muntin.store.database import Database
 from muntin.store.erasures import Watch
 from muntin.store.pruning import DROPPED, drop_threads
-from muntin.store.sql import BATCH, OWNED, freeze, slots, thaw
+from muntin.store.sql import BATCH, DAMAGED_ROW, OWNED, freeze, slots, thaw
 from muntin.store.sqlite import Sqlite
 
 MEMORY_LIMIT = 256 * 2**20
@@ -103,8 +104,8 @@ class Log:
 
     def view_bodies(self, owner: Owner, view_id: str) -> list[Json]:
         """A view and its ancestors, oldest first."""
-        rows = self._database.rows(f"{_lineage('views')} SELECT body FROM line ORDER BY age DESC", (*owner, view_id))
-        return [thaw(body) for (body,) in rows]
+        line = f"{_lineage('views')} SELECT id, parent, body FROM line ORDER BY age DESC"
+        return [thaw(body) for _, _, body in _unbroken(self._database.rows(line, (*owner, view_id)), view_id)]
 
     def content(self, owner: Owner, content_hash: str) -> Json:
         rows = self._database.rows(f"SELECT body FROM contents WHERE {OWNED} AND hash = ?", (*owner, content_hash))
@@ -112,11 +113,12 @@ class Log:
 
     def entries(self, owner: Owner, last_id: str, *, with_ancestors: bool) -> list[StoredEntry]:
         rows = self._database.rows(
-            f"{_lineage('entries', deep=with_ancestors)} SELECT id, number, format, body FROM line"
+            f"{_lineage('entries', deep=with_ancestors)} SELECT id, parent, number, format, body FROM line"
             " JOIN contents USING (tenant, user_id) WHERE hash = content ORDER BY age DESC",
             (*owner, last_id),
         )
-        return [StoredEntry(id, number, format, thaw(body)) for id, number, format, body in rows]
+        rows = _unbroken(rows, last_id) if with_ancestors else rows
+        return [StoredEntry(id, number, format, thaw(body)) for id, _, number, format, body in rows]
 
     def seen_only_elsewhere(self, owner: Owner, entry: Entry) -> bool:
         """Whether this message is known, but never after these messages."""
@@ -219,6 +221,13 @@ class _Room:
             for owner, theirs in oldest.items():
                 drop_threads(db, owner, theirs)
         return bool(threads)
+
+
+def _unbroken(line: list[Any], last_id: str) -> list[Any]:
+    """Rows that begin with an id and a parent, oldest first. None is ever deleted before its descendants."""
+    if line and [*(row[1] for row in line), last_id] != [None, *(row[0] for row in line)]:
+        raise StoreError(DAMAGED_ROW)
+    return line
 
 
 def _lineage(table: str, *, deep: bool = True) -> str:

@@ -29,6 +29,12 @@ class Connection(psycopg.Connection[Any]):
         """A server that has frozen cannot enforce its own timeouts."""
         return super().wait(*arguments, **{**options, "timeout": self.patience})
 
+    def is_reusable(self) -> bool:
+        """One that is read-only would stay so after the setting is lifted, or the primary is back."""
+        if self.pgconn.transaction_status != TransactionStatus.IDLE:
+            return False
+        return b"on" not in map(self.pgconn.parameter_status, (b"default_transaction_read_only", b"in_hot_standby"))
+
     def works(self) -> bool:
         with selectors.DefaultSelector() as selector:
             selector.register(self, selectors.EVENT_READ)  # A server that hangs up says so.
@@ -57,7 +63,7 @@ class Pool:
             try:
                 yield connection
             finally:
-                if connection.pgconn.transaction_status == TransactionStatus.IDLE:
+                if connection.is_reusable():
                     connection.idle_since = time.monotonic()
                     idle.append(connection)
                 else:

@@ -31,7 +31,8 @@ _DEFAULTS: dict[str, Any] = {
     "fallback_application_name": "muntin",
 }
 _SETTINGS = {
-    "statement_timeout": f"{WAIT_SECONDS}s",
+    "lock_timeout": f"{WAIT_SECONDS}s",
+    "statement_timeout": f"{WAIT_SECONDS + 1}s",  # Later, so that a wait for a lock is reported as that.
     "idle_in_transaction_session_timeout": f"{2 * WAIT_SECONDS}s",  # A replica that freezes loses its locks.
     "default_transaction_isolation": "read committed",  # So that what is read after waiting for a lock is current.
     "jit": "off",

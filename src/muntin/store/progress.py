@@ -4,11 +4,11 @@ import secrets
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from muntin.core.data import dumps, loads
+from muntin.core.data import dumps
 from muntin.core.events import Event, to_ticks
 from muntin.core.history import Owner
 from muntin.store.database import Database
-from muntin.store.sql import OWNED, Transaction
+from muntin.store.sql import OWNED, Transaction, thaw
 
 _ONE = f"{OWNED} AND session = ?"
 
@@ -55,7 +55,7 @@ class Progress:
             f"SELECT length, learnt, opened, stale, tools, warning, mark, messages, tokens FROM progress WHERE {_ONE}",
             (*owner, session),
         ):
-            return Cursor(length, learnt, opened, loads(stale), bool(tools), warning, mark, Backlog(*backlog))
+            return Cursor(length, learnt, opened, thaw(stale), bool(tools), warning, mark, Backlog(*backlog))
         return None
 
     def move(self, db: Transaction, owner: Owner, session: str, to: Cursor, cleared: Backlog) -> bool:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from muntin.core.data import Json
 from muntin.store.database import Database
-from muntin.store.sql import OWNED, Transaction, batches, freeze, slots, thaw
+from muntin.store.sql import OWNED, Transaction, batches, check_blob, freeze, slots, thaw
 
 ON_SHELF = f"{OWNED} AND shelf = ?"
+
+_CODE_BYTES = 4
 
 
 class Shelf(NamedTuple):
@@ -85,6 +87,9 @@ class Shelves:
             f" WHERE {ON_SHELF} AND serial > ? AND serial <= ? ORDER BY serial",
             (*shelf, after, until),
         )
+        for *_, lengths, codes in rows:
+            check_blob(lengths, _CODE_BYTES)
+            check_blob(codes, _CODE_BYTES)
         return list(map(Card._make, rows))
 
     def bundle(self, shelf: Shelf, id: str) -> list[Passage]:

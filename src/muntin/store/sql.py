@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 from muntin.core.data import Json, dumps, loads
+from muntin.core.errors import StoreError
 
 T = TypeVar("T")
 
 OWNED = "tenant = ? AND user_id = ?"
 BATCH = 500  # Values in one IN list.
+DAMAGED_ROW = "a stored row is damaged; restore a backup, or forget the user or tenant that it belongs to"
 
 
 class Result(Protocol):
@@ -36,5 +38,15 @@ def freeze(value: Json) -> bytes:
     return dumps(value).encode("utf-8", "surrogatepass")
 
 
-def thaw(body: bytes) -> Json:
-    return loads(body.decode("utf-8", "surrogatepass"))
+def thaw(body: bytes | str) -> Json:
+    """The JSON in a column."""
+    try:
+        return loads(body.decode("utf-8", "surrogatepass") if isinstance(body, bytes) else body)
+    except (ValueError, TypeError):
+        raise StoreError(DAMAGED_ROW) from None  # The error holds the row.
+
+
+def check_blob(body: object, unit: int) -> None:
+    """That a column holds a whole number of values, each of `unit` bytes."""
+    if not isinstance(body, bytes) or len(body) % unit:
+        raise StoreError(DAMAGED_ROW)

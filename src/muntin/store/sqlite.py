@@ -5,20 +5,26 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from muntin.core.errors import StoreError
 from muntin.store.database import WAIT_SECONDS, Database, checked_format
-from muntin.store.migrations import MIGRATIONS, TABLES
+from muntin.store.migrations import MIGRATIONS
 from muntin.store.sql import Transaction
+from muntin.store.sqlite_errors import DAMAGED, code_of, explained
 
-_APPLICATION_ID = int.from_bytes(b"MNTN")
-_IDENTITY = (
+IDENTITY = (
     "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
     " FROM pragma_application_id, pragma_user_version"
 )
+
+_APPLICATION_ID = int.from_bytes(b"MNTN")
+_GLANCE_SECONDS = 0.01  # At a lock that another connection holds.
+_SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA case_sensitive_like = ON"
+# A connection that has met one of these does not notice when the file is mended.
+_STICKY = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class Sqlite(Database):
@@ -28,21 +34,19 @@ class Sqlite(Database):
         self.path, self.name, self._on_open = path, str(path or "in memory"), on_open
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+        self._spoilt = False  # The connection is to be replaced.
         self._closed = ""  # Why.
-        with self._guard():
-            self._current()
+        self.rows("SELECT 1")  # Opens it.
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
-        with self._guard():
-            return self._current().execute(sql, parameters).fetchall()
+        with self._running(sql, parameters) as cursor:
+            return cursor.fetchall()
 
     @contextmanager
     def transaction(self, tenant: str | None = None, user: str | None = None) -> Iterator[Transaction]:
-        with self._guard():
-            connection = self._current()
-            connection.execute("BEGIN IMMEDIATE")
-            with connection:
-                yield connection
+        with self._running("BEGIN IMMEDIATE") as cursor, cursor.connection as connection:
+            yield connection
+            self.rows("COMMIT")  # Without a write-ahead log, as in some backups, it has readers to wait for.
 
     @contextmanager
     def claiming(self, sql: str, parameters: Sequence[object]) -> Iterator[tuple[Transaction, Any]]:
@@ -66,24 +70,26 @@ class Sqlite(Database):
         """
         if not self.path:
             return
-        with self._guard():
-            connection = self._current()
-            connection.execute("VACUUM")
+        try:
+            self.rows("VACUUM")
             deadline = time.monotonic() + WAIT_SECONDS
-            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            while self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
                 if time.monotonic() > deadline:
-                    raise self._error("a long read keeps the bytes of deleted rows in the file; call again")
-                time.sleep(0.01)
+                    raise self._error("a long read holds its write-ahead log")
+                time.sleep(_GLANCE_SECONDS)
+        except StoreError as error:
+            raise StoreError(
+                f"{error}. The rows are deleted, but their bytes may stay in the file until the next forget or expire"
+            ) from error
 
     def remove(self) -> None:
         """Close, and delete the file unless another connection has it open and would lose its writes."""
-        with self._guard():
-            connection = self._current()
-            connection.execute("PRAGMA busy_timeout = 0")
+        with self._running("PRAGMA locking_mode = EXCLUSIVE") as cursor:  # So that none can open it from here on.
             try:
-                connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # So that none can open it from here on.
-                if self.path and _unless_busy(connection, "PRAGMA journal_mode = DELETE"):
-                    self.path.unlink(missing_ok=True)
+                with _unless_busy():
+                    cursor.execute("PRAGMA journal_mode = DELETE").close()
+                    if self.path:
+                        self.path.unlink(missing_ok=True)
             finally:
                 self._closed = "it has been forgotten"
                 self._disconnect()
@@ -101,44 +107,57 @@ class Sqlite(Database):
             self._lock.release()
 
     def close(self) -> None:
-        with self._guard():
+        with self._lock:
             self._closed = "the engine is closed"
             self._disconnect()
 
     @contextmanager
-    def _guard(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except (sqlite3.Error, OSError) as error:
-                raise self._error(str(error)) from error
+    def _running(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[sqlite3.Cursor]:
+        """Run a statement, and keep the connection. While it waits for a lock, other threads can use the connection."""
+        deadline = None
+        while True:
+            cursor = None
+            with self._lock:
+                try:
+                    cursor = self._current().execute(sql, parameters)
+                    yield cursor
+                    return
+                except UnicodeDecodeError:
+                    if cursor:
+                        raise
+                    raise self._error(f"its schema cannot be read; {DAMAGED}") from None  # SQLite's error quotes it.
+                except (sqlite3.Error, OSError) as error:
+                    deadline = deadline or time.monotonic() + WAIT_SECONDS
+                    if cursor or code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        self._spoilt |= code_of(error) in _STICKY
+                        raise explained(self.name, error) from error
+            time.sleep(_GLANCE_SECONDS)
 
     def _current(self) -> sqlite3.Connection:
         if self._closed:
             raise self._error(self._closed)
-        if self._connection is None or (self.path and self._pid != os.getpid()):
+        if self._connection is None or (self.path and self._is_stale(self._connection, self.path)):
             self._disconnect()
             self._connection = self._connect()
             try:
-                self._migrate(self._connection)
+                self._connection.executescript(_SETTINGS)
+                self._migrate()
             except BaseException:
                 self._disconnect()
                 raise
             self._on_open(self)
         return self._connection
 
+    def _is_stale(self, connection: sqlite3.Connection, path: Path) -> bool:
+        outdated = self._spoilt or (self._read_only and _is_writable(path))
+        return self._pid != os.getpid() or (outdated and not connection.in_transaction)
+
     def _connect(self) -> sqlite3.Connection:
-        if self.path and not self.path.exists():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.path.touch(mode=0o600)  # It will hold whole conversations.
-        self._pid = os.getpid()
-        connection = sqlite3.connect(
-            self.path or ":memory:", timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("PRAGMA secure_delete = ON")
-        connection.execute("PRAGMA case_sensitive_like = ON")
-        return connection
+        if self.path:
+            _prepare(self.path)
+        self._pid, self._spoilt = os.getpid(), False
+        self._read_only = self.path is not None and not _is_writable(self.path)
+        return sqlite3.connect(self.path or ":memory:", _GLANCE_SECONDS, isolation_level=None, check_same_thread=False)
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
@@ -147,71 +166,45 @@ class Sqlite(Database):
         elif connection:  # One from before a fork must not be used, nor closed, which would release the parent's locks.
             self._inherited = connection
 
-    def _migrate(self, connection: sqlite3.Connection) -> None:
+    def _migrate(self) -> None:
         if self._version() == len(MIGRATIONS):
             return
-        deadline = time.monotonic() + WAIT_SECONDS
-        while not _unless_busy(connection, "PRAGMA journal_mode = WAL"):  # SQLite does not wait for this lock.
-            if time.monotonic() > deadline:
-                raise self._error("database is locked")
-            time.sleep(0.01)
-        with self.transaction():
+        self.rows("PRAGMA journal_mode = WAL")
+        with self.transaction() as db:
             for step in MIGRATIONS[self._version() :]:  # Read again: another process may have got here first.
                 for statement in step:
-                    connection.execute(statement)
-            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+                    db.execute(statement)
+            db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
     def _version(self) -> int:
-        return _format(self.name, *self.rows(_IDENTITY)[0])
+        return format_of(self.name, *self.rows(IDENTITY)[0])
 
 
-class Snapshot:
-    """A store's file as it is now, whatever is written to it later. It is only read, so it stays in its format."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with self._guard():
-            self._connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", WAIT_SECONDS, uri=True)
-        try:
-            list(self.rows("BEGIN"))
-            if not _format(str(path), *next(self.rows(_IDENTITY))):
-                raise StoreError(f"store {path}: it is empty")
-            self.tables = [name for (name,) in self.rows("SELECT name FROM sqlite_master") if name in TABLES]
-        except BaseException:
-            self.close()
-            raise
-
-    def rows(self, sql: str) -> Iterator[Any]:
-        with self._guard():
-            cursor = self._connection.execute(sql)
-            while row := cursor.fetchone():
-                yield row
-
-    def count(self, table: str) -> int:
-        [(count,)] = self.rows(f"SELECT count(*) FROM {table}")
-        return int(count)
-
-    def close(self) -> None:
-        self._connection.close()
-
-    @contextmanager
-    def _guard(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise StoreError(f"store {self._path}: {error}") from error
+def format_of(name: str, application: int, version: int, tables: int) -> int:
+    """From the row of `IDENTITY`. It is 0 for a database that nobody has used."""
+    return checked_format(name, version, foreign=application != _APPLICATION_ID and any((application, version, tables)))
 
 
-def _format(name: str, application: int, version: int, tables: int) -> int:
-    return checked_format(name, version, foreign=tables > 0 and application != _APPLICATION_ID)
+def _prepare(path: Path) -> None:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)  # It will hold whole conversations.
+    # Reading a read-only store leaves read-only files beside it, which would keep it so once it is writable again.
+    for companion in (Path(f"{path}-wal"), Path(f"{path}-shm")):
+        with suppress(FileNotFoundError, PermissionError):
+            if _is_writable(path) and not _is_writable(companion):
+                companion.chmod(path.stat().st_mode)
 
 
-def _unless_busy(connection: sqlite3.Connection, statement: str) -> bool:
+def _is_writable(path: Path) -> bool:
+    return os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
+
+
+@contextmanager
+def _unless_busy() -> Iterator[None]:
     try:
-        connection.execute(statement)
+        yield
     except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+        if code_of(error) != sqlite3.SQLITE_BUSY:
             raise
-        return False
-    return True

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from muntin.store.database import Database
 from muntin.store.shelves import ON_SHELF, Passage, Shelf
-from muntin.store.sql import Transaction, batches, slots, thaw
+from muntin.store.sql import Transaction, batches, check_blob, slots, thaw
 
-HALF = np.dtype("<f2")
+_HALF = np.dtype("<f2")
 
 
 class Mark(NamedTuple):
@@ -49,6 +49,11 @@ class Run(NamedTuple):
     bundle: str
     start: Mark
     vectors: NDArray[np.floating]
+
+
+def unpacked(body: bytes, dimensions: int) -> NDArray[np.floating]:
+    check_blob(body, dimensions * _HALF.itemsize)
+    return np.frombuffer(body, _HALF).reshape(-1, dimensions)
 
 
 class Vectors:
@@ -93,7 +98,7 @@ class Vectors:
         return {serial for (serial,) in rows}
 
     def add(self, db: Transaction, shelf: Shelf, edition: Edition, runs: Sequence[Run]) -> None:
-        rows = ((*shelf, *run.start, run.bundle, edition.id, run.vectors.astype(HALF).tobytes()) for run in runs)
+        rows = ((*shelf, *run.start, run.bundle, edition.id, run.vectors.astype(_HALF).tobytes()) for run in runs)
         db.executemany(f"INSERT INTO vectors VALUES ({slots(8)})", rows)
 
     def runs(self, shelf: Shelf, edition: Edition, after: Mark) -> list[Run]:
@@ -104,7 +109,7 @@ class Vectors:
             (*shelf, edition.id, *after, *edition.reached),
         )
         return [
-            Run(bundle, Mark(serial, number), np.frombuffer(body, HALF).reshape(-1, edition.dimensions))
+            Run(bundle, Mark(serial, number), unpacked(body, edition.dimensions))
             for bundle, serial, number, body in rows
         ]
 

@@ -32,6 +32,7 @@ class Worker:
         self._changed = threading.Condition()  # Guards all below, and is never held while a handler works.
         self._thread: threading.Thread | None = None
         self._claim: Claim | None = None
+        self._stranded: Claim | None = None  # That which was in hand when the store failed.
         self._busy = False  # Something may be due.
         self._fault: StoreError | None = None
         self._closed = False
@@ -62,7 +63,7 @@ class Worker:
             claim, self._claim, self._closed = self._claim, None, True
             self._changed.notify_all()
             if claim and self._thread and self._thread.is_alive():  # After a fork, it is the parent's claim.
-                with suppress(OutageError):  # Its lease will run out instead.
+                with suppress(StoreError):  # Its lease will run out instead.
                     self._jobs.release(claim)
 
     def _wake(self) -> None:
@@ -95,6 +96,7 @@ class Worker:
         with self._changed:
             if self._fault is None:
                 logging.getLogger("muntin").error("background work stopped: %s", error)
+            self._stranded = self._claim or self._stranded
             self._claim, self._busy, self._fault = None, False, error
             self._changed.notify_all()
             if isinstance(error, OutageError) and not self._closed:
@@ -113,6 +115,9 @@ class Worker:
         with self._changed:
             self._claim = None
             while not self._closed:
+                if self._stranded:  # The fault was not the job's, so it neither loses a try nor waits for its lease.
+                    self._jobs.release(self._stranded)
+                    self._stranded = None
                 wait = self._jobs.seconds_until_due(self._handlers)
                 self._fault = None
                 if wait == 0:
