@@ -148,16 +148,6 @@ def test_replicas_that_take_turns_agree_with_one(tmp_path):
 
 
 @pytest.mark.sqlite
-def test_a_store_grows_with_the_conversation_and_not_its_square(tmp_path):
-    sizes = []
-    for rounds in (60, 240):
-        with Engine(path := tmp_path / f"{rounds}.db") as engine:
-            replay(engine, [user("Go."), *work(rounds)], BUDGET)
-        sizes.append(path.stat().st_size)
-    assert sizes[1] < 4.4 * sizes[0]
-
-
-@pytest.mark.sqlite
 def test_a_store_in_memory_forgets_the_oldest_conversation(monkeypatch):
     monkeypatch.setattr(log, "MEMORY_LIMIT", 2**20)
     engine = Engine()

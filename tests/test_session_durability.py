@@ -1,32 +1,35 @@
 """Writers that are killed, and writers that share a session."""
 
 import random
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import chat
+from forking import FORKS
 
-from muntin import Engine
+from muntin import Engine, Policy
 
-# Appends pairs of messages from some number on, and prints each number once its append has returned.
-WRITER = """
-import sys
-from muntin import Engine
 
-store, name, start, end = sys.argv[1:]
-session = Engine(store).session("shared", user="ada")
-for n in range(int(start), int(end)):
-    pair = [{"role": role, "content": f"{name} {n}"} for role in ("user", "assistant")]
-    session.append(pair, key=f"{name} {n}")
-    print(n, flush=True)
-"""
+def append_pairs(store, name, numbers, acknowledge):
+    session = Engine(store, policy=Policy(embedder="none", llm=None)).session("shared", user="ada")
+    for n in numbers:
+        session.append([chat.user(f"{name} {n}"), chat.reply(f"{name} {n}")], key=f"{name} {n}")
+        acknowledge.send(n)
 
 
 def start(store, name, first, end):
-    arguments = [sys.executable, "-c", WRITER, str(store), name, str(first), str(end)]
-    return subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True)
+    """A writer, and the number of each append that has returned."""
+    receiving, sending = FORKS.Pipe(duplex=False)
+    with sending:
+        (writer := FORKS.Process(target=append_pairs, args=(store, name, range(first, end), sending))).start()
+
+    def acknowledged():
+        with receiving, suppress(EOFError):
+            while True:
+                yield receiving.recv()
+
+    return writer, acknowledged()
 
 
 def stored(store):
@@ -43,11 +46,12 @@ def test_killed_writers_lose_nothing_acknowledged_and_double_nothing(location):
     def harass(name):
         rng, acknowledged = random.Random(name), 0
         for _ in range(3):  # Each life retries the append that the last one died in.
-            with start(location, name, acknowledged, 10**6) as writer:
-                assert writer.stdout.readline()
-                time.sleep(rng.uniform(0, 0.05))
-                writer.kill()
-                acknowledged += 1 + writer.stdout.read().count("\n")
+            writer, numbers = start(location, name, acknowledged, 10**6)
+            assert next(numbers) == acknowledged
+            time.sleep(rng.uniform(0, 0.05))
+            writer.kill()
+            acknowledged += 1 + len(list(numbers))
+            writer.join()
         return acknowledged
 
     with ThreadPoolExecutor() as pool:
@@ -60,9 +64,9 @@ def test_killed_writers_lose_nothing_acknowledged_and_double_nothing(location):
 
 def test_processes_that_race_with_the_same_keys_store_each_once(location):
     writers = [start(location, name, 0, 60) for name in "aab"]
-    for writer in writers:
-        writer.communicate()
-        assert writer.returncode == 0
+    for writer, numbers in writers:
+        assert list(numbers) == list(range(60))
+        writer.join()
     assert sorted(stored(location)) == sorted(f"{name} {n}" for name in "ab" for n in range(60))
 
 

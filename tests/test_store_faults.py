@@ -20,6 +20,7 @@ import psycopg
 import pytest
 import released
 from chat import body, lines, reply, user, work
+from forking import FORKS
 from released import FIXTURES, SAID_AT, SURVEY, SURVEYING
 from serving import serving
 
@@ -142,7 +143,7 @@ def copied(store, postgres):
 @pytest.fixture(scope="module")
 def apart():
     """Calls a function in another process, which may change its limits and its user, and fork."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, FORKS) as pool:
         pool.submit(undisturbed).result()  # It imports all that is needed, while it still can.
         yield lambda function, *arguments: pool.submit(function, *arguments).result()
 
