@@ -10,9 +10,11 @@ from forking import FORKS
 
 from muntin import Engine, Policy
 
+POLICY = Policy(embedder="none", llm=None, counter=len)  # Loading a vocabulary would take most of a writer's life.
+
 
 def append_pairs(store, name, numbers, acknowledge):
-    session = Engine(store, policy=Policy(embedder="none", llm=None)).session("shared", user="ada")
+    session = Engine(store, policy=POLICY).session("shared", user="ada")
     for n in numbers:
         session.append([chat.user(f"{name} {n}"), chat.reply(f"{name} {n}")], key=f"{name} {n}")
         acknowledge.send(n)
