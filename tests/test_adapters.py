@@ -345,7 +345,7 @@ for name in muntin.adapters.__all__:
         print(error)
 """
     said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    packages = re.findall(r"pip install '([\w-]+)>=", said)
+    packages = re.findall(r'pip install .*"([\w-]+)>=', said)
     assert packages == ["pydantic-ai-slim", "langchain", "strands-agents", "openai-agents"]
 
 

@@ -340,7 +340,7 @@ def test_a_fit_that_completes_no_group_does_not_touch_the_queue(monkeypatch):
 def test_a_missing_extra_names_the_command_that_installs_it(monkeypatch):
     policy = Scripted().policy()
     monkeypatch.setitem(sys.modules, "pydantic_ai", None)
-    with pytest.raises(MuntinError, match=re.escape("run: pip install '.[llm]'")):
+    with pytest.raises(MuntinError, match=r'needs the llm extra; run: .*pip install .*"pydantic-ai-slim\['):
         Engine(policy=policy)
 
 

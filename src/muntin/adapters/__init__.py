@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from muntin.core.errors import MuntinError
+from muntin.core.extras import install_command
 
 if TYPE_CHECKING:
     from muntin.adapters.langchain import MuntinMiddleware
@@ -29,4 +30,4 @@ if not TYPE_CHECKING:
         try:
             return getattr(import_module(f"{__name__}.{module}"), name)
         except ImportError as error:  # The framework is missing, or too old to have the hook.
-            raise MuntinError(f"{name} needs its framework ({error}); run: pip install '{requirement}'") from error
+            raise MuntinError(f"{name} needs its framework ({error}); run: {install_command(requirement)}") from error
