@@ -26,13 +26,11 @@ from muntin.cli.tokens import tokens
 from muntin.cli.traces import traces
 from muntin.core.errors import MuntinError
 
+_COMMANDS = fit, recall, replay, traces, tokens, chunks, simulate, ingest, context, ask, research, serve, mcp, copy
 _BAD_INPUT = 2
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status. Bad input gives one line on stderr."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A console may not have every character of a document.
+def application() -> typer.Typer:
     app = typer.Typer(
         help="Fit LLM requests into a token budget, and get back whatever was left out.",
         add_completion=False,
@@ -40,29 +38,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for command in (
-        fit,
-        recall,
-        replay,
-        traces,
-        tokens,
-        chunks,
-        simulate,
-        ingest,
-        context,
-        ask,
-        research,
-        serve,
-        mcp,
-        copy,
-    ):
+    for command in _COMMANDS:
         app.command()(command)
-    for group in (documents, memory, sessions):
+    for group in documents, memory, sessions:
         app.add_typer(group)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Bad input gives one line on stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A console may not have every character of a document.
     if not (sys.argv[1:] if arguments is None else arguments):
         arguments = ["--help"]
     try:
-        return app(arguments, prog_name="muntin", standalone_mode=False) or 0
+        return application()(arguments, prog_name="muntin", standalone_mode=False) or 0
     except typer.TyperException as error:
         cause = error.format_message()
     except MuntinError as error:

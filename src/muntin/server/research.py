@@ -17,7 +17,7 @@ from muntin.server.errors import HttpError
 
 ASKING_SECONDS = 30.0
 
-_OPTIONS = [name for name in ResearchOptions.__annotations__ if name not in ("user", "web")]
+OPTIONS = [name for name in ResearchOptions.__annotations__ if name not in ("user", "web")]
 
 
 def routes() -> APIRouter:
@@ -64,8 +64,8 @@ def _started(who: Caller, message: bytes) -> Research:
     if not isinstance(given, dict) or "question" not in given:
         raise InputError('the message must be a JSON object with a "question"')
     question = given.pop("question")
-    if unknown := given.keys() - _OPTIONS:
-        raise InputError(f"{min(unknown)!r:.30}: unknown option; choose from {', '.join(_OPTIONS)}")
+    if unknown := given.keys() - OPTIONS:
+        raise InputError(f"{min(unknown)!r:.30}: unknown option; choose from {', '.join(OPTIONS)}")
     return who.engine.research(question, user=who.user, **given)
 
 

@@ -10,7 +10,7 @@ from muntin.server.access import caller_of
 from muntin.server.settings import Settings
 
 _PREFIX = "x-muntin-"
-_NAMES = ("budget", "bypass", "conversation", "role", "user", "key")  # The last two are read on admission.
+NAMES = ("budget", "bypass", "conversation", "role", "user", "key")  # The last two are read on admission.
 _SWITCH = {"1": True, "true": True, "0": False, "false": False}
 _MOST_DIGITS = 10
 
@@ -25,8 +25,8 @@ def bypasses(headers: Headers) -> bool:
 def fit_options(request: Request, settings: Settings, format: str) -> FitOptions:
     headers, user = request.headers, caller_of(request).user
     for name in headers:
-        if name.startswith(_PREFIX) and name.removeprefix(_PREFIX) not in _NAMES:
-            raise InputError(f"{name:.60}: unknown header; after {_PREFIX} comes one of {', '.join(_NAMES)}")
+        if name.startswith(_PREFIX) and name.removeprefix(_PREFIX) not in NAMES:
+            raise InputError(f"{name:.60}: unknown header; after {_PREFIX} comes one of {', '.join(NAMES)}")
     return FitOptions(
         format=format,
         budget=_budget(headers) or settings.budget,
