@@ -6,11 +6,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from muntin.cli import options
+from muntin.cli.place import Place, placed
 from muntin.cli.streams import check_apart, print_bytes, print_json, readable_json, save
 from muntin.core.errors import InputError
 
 
+@placed
 def fit(
+    place: Place,
     file: Annotated[Path, Argument(metavar="FILE", help="A request body or a message list, or - for stdin.")],
     budget: Annotated[
         int | None,
@@ -23,9 +26,6 @@ def fit(
     model: options.ModelName = None,
     conversation: options.Conversation = None,
     user: options.User = None,
-    tenant: options.Tenant = None,
-    store: options.Store = options.DEFAULT_STORE,
-    config: options.Config = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Store nothing, so that no ref can be recalled.")] = False,
     html: options.Html = None,
     as_json: options.AsJson = False,
@@ -35,7 +35,6 @@ def fit(
     The fitted request goes to stdout, and a report of what was done to stderr.
     """
     from muntin.cli.views.fit import show_fit
-    from muntin.engine import Engine
     from muntin.server.standalone import standalone
     from muntin.xray.album import Album
     from muntin.xray.saved import at, read_requests
@@ -47,9 +46,8 @@ def fit(
     if model and not saved.lent:
         raise InputError(f"{saved.place} names its own model; --model is for a request that does not")
 
-    in_memory = dry_run and not options.store_exists(store, tenant or "")
-    with Engine(None if in_memory else store, config=config) as engine, at(saved.place):
-        fitted = options.confined(engine, tenant).fit(
+    with place.open(create=not dry_run) as engine, at(saved.place):
+        fitted = engine.fit(
             saved.body, budget=budget, format=saved.format.name, user=user, conversation=conversation, dry_run=dry_run
         )
     request, report = saved.as_given(fitted.request), fitted.report

@@ -6,11 +6,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from muntin.cli import options
+from muntin.cli.place import Place, placed
 from muntin.cli.streams import print_json
 from muntin.core.errors import InputError
 
 
+@placed
 def ingest(
+    place: Place,
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Files, and folders to search for files.")],
     meta: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="Metadata, such as version=2.1. May be repeated.")
@@ -19,9 +22,6 @@ def ingest(
         list[str] | None, Option(metavar="SOURCE", help="A stored document that this file is a newer version of.")
     ] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Of text files that are not UTF-8.")] = None,
-    tenant: options.Tenant = None,
-    store: options.Store = options.DEFAULT_STORE,
-    config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Add files and folders to the documents.
@@ -32,12 +32,11 @@ def ingest(
     from muntin.cli.views.documents import show_ingestion
     from muntin.cli.views.progress import deferred
     from muntin.documents import arguments
-    from muntin.engine import Engine
 
-    metadata = dict(map(_pair, meta)) if meta else None
+    metadata = dict(options.pair(one, "--meta") for one in meta) if meta else None
     found = arguments.paths(paths)  # Before the engine, so that a mistyped path leaves no store behind.
-    with Engine(store, config=config) as engine:
-        documents = options.confined(engine, tenant).documents
+    with place.open() as engine:
+        documents = engine.documents
         with deferred("Reading files", fewest=20) as progress:
             outcomes = documents.add(
                 found, metadata=metadata, supersedes=supersedes or None, encoding=encoding, progress=progress
@@ -49,10 +48,3 @@ def ingest(
     if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
         others = f" (and {len(failed) - 1:,} more failed)" if failed[1:] else ""
         raise InputError(f"{failed[0].source}: {failed[0].cause}{others}")
-
-
-def _pair(spelled: str) -> tuple[str, str]:
-    key, equals, value = spelled.partition("=")
-    if not equals or not key.strip():
-        raise InputError(f"--meta must be KEY=VALUE, such as version=2.1, not {spelled!r}")
-    return key.strip(), value.strip()

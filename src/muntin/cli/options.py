@@ -3,14 +3,11 @@
 import os
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import CallbackParam, Option
 
 from muntin.core.errors import InputError
-
-if TYPE_CHECKING:
-    from muntin.engine import Engine
 
 DEFAULT_STORE = ".muntin/muntin.db"
 
@@ -76,13 +73,17 @@ Html = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Report as JSON on stdout.")]
 
 
+def pair(spelled: str, option: str) -> tuple[str, str]:
+    key, equals, value = spelled.partition("=")
+    if not (equals and key.strip()):
+        raise InputError(f"{option} must be KEY=VALUE, such as version=2.1, not {spelled!r:.60}")
+    return key.strip(), value.strip()
+
+
 def pairs(given: list[str] | None) -> dict[str, object]:
-    """KEY=VALUE arguments. A key that is repeated has a list of values."""
+    """The arguments of --where. A key that is repeated has a list of values."""
     values: dict[str, list[str]] = {}
-    for pair in given or ():
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise InputError(f"{pair!r:.60} should be KEY=VALUE")
+    for key, value in (pair(one, "--where") for one in given or ()):
         values.setdefault(key, []).append(value)
     return {key: several if len(several) > 1 else several[0] for key, several in values.items()}
 
@@ -98,14 +99,3 @@ def store_exists(store: str, tenant: str | None = None) -> bool:
     if TENANT not in store:
         return Path(store).exists()
     return bool(Files(store).existing()) if tenant is None else Files(store).path(tenant).exists()
-
-
-def shown(store: str) -> str:
-    """Without its password."""
-    from muntin.store.urls import address, is_url
-
-    return address(store).name if is_url(store) else store
-
-
-def confined(engine: "Engine", tenant: str | None) -> "Engine":
-    return engine if tenant is None else engine.tenant(tenant)

@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from muntin.cli import options
+from muntin.cli.place import Place
 from muntin.cli.streams import print_bytes
-from muntin.core.errors import InputError, StoreError
+from muntin.core.errors import InputError
 
 _RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
 
@@ -22,14 +23,11 @@ def recall(
 ) -> None:
     """Print the exact original of what a fit left out."""
     from muntin.core.history import Ref
-    from muntin.engine import Engine
 
     Ref.parse(ref)  # A malformed ref is the likelier mistake, so it is named before a missing store.
     span = None if lines is None else _span(lines)
-    if not options.store_exists(store, tenant or ""):
-        raise StoreError(f"there is no store at {options.shown(store)}; give the --store that the fit used")
-    with Engine(store) as engine:
-        text = options.confined(engine, tenant).recall(ref, user=user, query=query, lines=span)
+    with Place(tenant, store).existing("give the --store that the fit used").open() as engine:
+        text = engine.recall(ref, user=user, query=query, lines=span)
     print_bytes(text.encode(errors="surrogatepass"))
 
 

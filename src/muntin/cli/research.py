@@ -6,11 +6,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from muntin.cli import options
+from muntin.cli.place import Place, placed
 from muntin.cli.streams import print_bytes, print_json
 from muntin.core.errors import InputError
 
 
+@placed
 def research(
+    place: Place,
     question: Annotated[str, Argument(metavar="QUESTION", help="What to find out.")],
     model: Annotated[
         str | None, Option(metavar="NAME", help="Such as openai:gpt-5-mini. Left out, the config's llm or MUNTIN_LLM.")
@@ -30,9 +33,6 @@ def research(
     characters: Annotated[int | None, Option(metavar="N", help="Characters of each result's key sentences.")] = None,
     budget: Annotated[int | None, Option(metavar="TOKENS", help="The most input of all model calls.")] = None,
     user: options.User = None,
-    tenant: options.Tenant = None,
-    store: options.Store = options.DEFAULT_STORE,
-    config: options.Config = None,
     as_json: Annotated[bool, Option("--json", help="Print each event as a line of JSON.")] = False,
 ) -> None:
     """Research a question in the documents and on the web.
@@ -40,9 +40,6 @@ def research(
     The report streams to stdout, and the plan, progress and savings to stderr. The web needs TAVILY_API_KEY.
     """
     from muntin.cli.views.research import show_events, show_plan
-    from muntin.config import load_policy
-    from muntin.core.policy import Policy
-    from muntin.engine import Engine
     from muntin.research.tavily import Tavily
     from muntin.text.planning import plan_question
 
@@ -57,13 +54,11 @@ def research(
         else:
             show_plan(plan, stderr=False)
         return
-    policy = Policy() if config is None else load_policy(config)
-    if model is not None:
-        policy = policy.model_copy(update={"llm": model})
-    needs_store = options.store_exists(store, tenant or "") or (Tavily(policy.research).key and not (no_cache or naive))
-    with Engine(store if needs_store else None, policy=policy) as engine:
+    policy = place.policy(model)
+    keeps_findings = bool(Tavily(policy.research).key) and not (no_cache or naive)
+    with place.open(policy, create=keeps_findings) as engine:
         overrides |= {"user": user, "naive": naive, "evidence_only": evidence_only, "cache": not no_cache}
-        with options.confined(engine, tenant).research(question, **overrides) as run:
+        with engine.research(question, **overrides) as run:
             if as_json:
                 for event in run:
                     print_bytes(f"{json.dumps(event.to_dict())}\n".encode())

@@ -2,14 +2,14 @@
 
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from muntin.cli import options
+from muntin.cli.place import Place, placed
 from muntin.cli.streams import print_bytes, print_json, save
 from muntin.core.data import dumps
 from muntin.core.errors import InputError
@@ -26,40 +26,27 @@ Name = Annotated[str, Argument(metavar="NAME", help="The session's name.")]
 
 
 @sessions.command("list")
-def list_(
-    user: options.User = None,
-    tenant: options.Tenant = None,
-    store: options.Store = options.DEFAULT_STORE,
-    config: options.Config = None,
-    as_json: options.AsJson = False,
-) -> None:
+@placed
+def list_(place: Place, user: options.User = None, as_json: options.AsJson = False) -> None:
     """List a user's sessions, the newest first."""
     from muntin.cli.views.sessions import show_overviews
 
-    with _opened(store, tenant, config) as engine:
+    with place.open(create=False) as engine:
         found = engine.sessions(user=user)
     if as_json:
-        print_json(
-            [vars(one) | {"started": one.started.isoformat(), "updated": one.updated.isoformat()} for one in found]
-        )
+        print_json(list(map(asdict, found)))
     else:
         show_overviews(found, user)
 
 
 @sessions.command()
-def show(
-    name: Name,
-    user: options.User = None,
-    tenant: options.Tenant = None,
-    store: options.Store = options.DEFAULT_STORE,
-    config: options.Config = None,
-    as_json: options.AsJson = False,
-) -> None:
+@placed
+def show(place: Place, name: Name, user: options.User = None, as_json: options.AsJson = False) -> None:
     """Show a session's events and its working memory."""
     from muntin.cli.views.sessions import show_events
     from muntin.sessions.exchange import record
 
-    with _opened(store, tenant, config) as engine:
+    with place.open(create=False) as engine:
         session = _existing(engine, name, user)
         events, notes = session.events(), session.working.read()
     if as_json:
@@ -69,16 +56,15 @@ def show(
 
 
 @sessions.command()
+@placed
 def export(
+    place: Place,
     name: Name,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")] = None,
     user: options.User = None,
-    tenant: options.Tenant = None,
-    store: options.Store = options.DEFAULT_STORE,
-    config: options.Config = None,
 ) -> None:
     """Write a session's log as JSON Lines."""
-    with _opened(store, tenant, config) as engine:
+    with place.open(create=False) as engine:
         data = _existing(engine, name, user).export_jsonl().encode()
     if output:
         save(output, data)
@@ -87,20 +73,19 @@ def export(
 
 
 @sessions.command("import")
+@placed
 def import_(
+    place: Place,
     name: Name,
     file: Annotated[str, Argument(metavar="FILE", help="An export, or - for stdin.")],
     user: options.User = None,
-    tenant: options.Tenant = None,
-    store: options.Store = options.DEFAULT_STORE,
-    config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Add the events of an export that the session lacks."""
     from muntin.cli.views.page import count
 
     data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    with _opened(store, tenant, config, create=True) as engine:
+    with place.open() as engine:
         session = engine.session(name, user=user)
         try:
             added = session.import_jsonl(data)
@@ -113,33 +98,24 @@ def import_(
 
 
 @sessions.command()
+@placed
 def retract(
+    place: Place,
     name: Name,
     event: Annotated[int, Argument(metavar="EVENT", help="Its number, as `sessions show` gives it.")],
     reason: Annotated[str, Option(metavar="TEXT", help="Why. It is logged, and never shown to the model.")],
     result: Annotated[str | None, Option(metavar="ID", help="Only this result: a call's id, or a position.")] = None,
     user: options.User = None,
-    tenant: options.Tenant = None,
-    store: options.Store = options.DEFAULT_STORE,
-    config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Take an event out of later views and of memory. It stays in the log."""
-    with _opened(store, tenant, config) as engine:
+    with place.open(create=False) as engine:
         which = int(result) if result and result.isdecimal() and len(result) <= _POSITION_DIGITS else result
         _existing(engine, name, user).retract(event, reason, result=which)
     if as_json:
         print_json({"session": name, "retracted": event, "result": which})
     else:
         print(f"Retracted {'a result of ' * (which is not None)}event {event} of {name}.")
-
-
-@contextmanager
-def _opened(store: str, tenant: str | None, config: Path | None, *, create: bool = False) -> Iterator["Engine"]:
-    from muntin.engine import Engine
-
-    with Engine(store if create or options.store_exists(store, tenant) else None, config=config) as engine:
-        yield options.confined(engine, tenant)
 
 
 def _existing(engine: "Engine", name: str, user: str | None) -> "Session[Fitted]":

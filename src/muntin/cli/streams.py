@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+from datetime import datetime
 from pathlib import Path
 from uuid import uuid4
 
@@ -31,7 +32,7 @@ def print_bytes(data: bytes) -> None:
 
 def print_json(value: Json) -> None:
     """All in ASCII, since a report quotes text that a terminal might obey."""
-    print_bytes(f"{json.dumps(value, indent=2)}\n".encode())
+    print_bytes(f"{json.dumps(value, indent=2, default=datetime.isoformat)}\n".encode())
 
 
 def readable_json(value: Json) -> bytes:

@@ -7,7 +7,7 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from muntin.cli.streams import printable
+from muntin.cli.streams import harmless, printable
 from muntin.cli.views.documents import excerpt_table
 from muntin.cli.views.page import console, count, show, table
 from muntin.xray.chunks import Chunk, Chunking, ChunkReport
@@ -107,11 +107,7 @@ def _chunk(number: int, chunk: Chunk) -> Iterator[Text]:
         if kind:
             label.append(", ").append(f"{verb} inside a {_NOUNS[kind]}", f"not dim {_COLOURS[kind]}")
     yield label
-    yield Text(_lines(chunk.text.strip("\n")), overflow="fold")
-
-
-def _lines(text: str) -> str:
-    return "\n".join(map(printable, text.expandtabs(4).split("\n")))
+    yield Text(harmless(chunk.text.strip("\n").expandtabs(4)), overflow="fold")
 
 
 def _capsule(report: ChunkReport, everything: bool) -> Iterator[Group]:

@@ -1,4 +1,4 @@
-"""The report of a context drawn from documents or memory."""
+"""A context drawn from documents or memory, and its report."""
 
 from rich.table import Table
 from rich.text import Text
@@ -6,6 +6,12 @@ from rich.text import Text
 from muntin.cli.streams import printable
 from muntin.cli.views.page import console, count, show, table
 from muntin.retrieval.context import Context, ContextReport
+
+
+def show_context(context: Context) -> None:
+    for line in context.text.splitlines():
+        print(printable(line))
+    show_report(context)
 
 
 def show_report(context: Context) -> None:

@@ -7,7 +7,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from muntin.cli.streams import printable
+from muntin.cli.streams import harmless, printable
 from muntin.cli.views.page import console, count, show, table
 from muntin.core.data import dumps
 from muntin.documents.archive import Contents
@@ -86,7 +86,7 @@ def excerpt_table(excerpts: Sequence[Excerpt]) -> Table:
     rows.columns[0].max_width = 24
     for excerpt in excerpts:
         place = ", ".join([*excerpt.heading[-1:], *([f"page {excerpt.page}"] if excerpt.page else [])])
-        text = "\n".join(map(printable, excerpt.text.expandtabs(4).split("\n")))
+        text = harmless(excerpt.text.expandtabs(4))
         rows.add_row(Text(printable(place) if place != last else "", "dim"), text)
         last = place
     return rows

@@ -1,19 +1,13 @@
 """A user's memories, and the state of the work on them."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from rich.text import Text
 
 from muntin.cli.streams import printable
 from muntin.cli.views.page import console, count, show, table
-from muntin.core.data import Json
 from muntin.memory.model import Remembered, Status
 from muntin.memory.retention import Expired
-
-
-def as_data(memory: Remembered) -> Json:
-    return asdict(memory) | {"at": memory.at.isoformat(), "until": memory.until and memory.until.isoformat()}
 
 
 def show_memories(memories: Sequence[Remembered]) -> None:
