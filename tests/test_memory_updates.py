@@ -16,6 +16,10 @@ UPDATES = {
         "I relocated to Obidos for work.": "lives in Obidos",
         "I moved to Obidos with my family.": "lives in Obidos",
         "I moved to Smallville.": "lives in Smallville",
+        "I moved to Tromsø.": "lives in Tromsø",
+        "I moved to Łódź last year.": "lives in Łódź",
+        "I moved to Trondheim.": "lives in Trondheim",
+        "I moved to Stratford-upon-Avon.": "lives in Stratford-upon-Avon",
         "I moved house to Obidos.": "lives in Obidos",
         "i moved to new york": "lives in new york",
         "I'm now based in Dublin.": "lives in Dublin",
@@ -131,10 +135,11 @@ def test_what_only_sounds_like_an_update_changes_nothing(diary):
         assert diary.stated() == before, said
 
 
-def test_a_move_to_an_unknown_name_is_kept_but_replaces_no_home(diary):
+@pytest.mark.parametrize("name", ["Initech", "Nestlé"])
+def test_a_move_to_an_unknown_name_is_kept_but_replaces_no_home(diary, name):
     diary.tell(HOME)
-    diary.tell("I moved to Initech.")
-    assert diary.stated() == ["The user lives in Paris.", "The user moved to Initech."]
+    diary.tell(f"I moved to {name}.")
+    assert diary.stated() == ["The user lives in Paris.", f"The user moved to {name}."]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 from datetime import datetime
+from unicodedata import normalize
 
 import pytest
 from hypothesis import given, settings
@@ -81,6 +82,14 @@ def test_unicode_text_is_read_however_it_was_saved(read, encoding, newline):
     assert (contents.document.title, contents.text) == ("Café", "The fee is 5 €.\n")
 
 
+@pytest.mark.parametrize("saved", [lambda text: normalize("NFD", text), lambda text: text.replace(" ", "\xa0")])
+def test_split_accents_and_unbreakable_spaces_are_searched_and_compared_as_usual(documents, saved):
+    documents.add_text(saved("The default café is Rex."), source="a.md")
+    documents.add_text("The default café is Lux.", source="b.md")
+    context = documents.context("café", role="fact_checker")
+    assert {item.source for item in context.items} == {"a.md", "b.md"} and context.report.conflicts
+
+
 def test_another_encoding_is_refused_until_it_is_named(add, read):
     content = "名前,住所\n髙橋,東京\n".encode("cp932")
     assert "--encoding" in add("a.csv", content)[0].cause
@@ -117,6 +126,7 @@ def test_prose_between_rules_is_not_front_matter(read):
         'plan,price,note\nPro,"1,5",a b\n',
         "plan;price;note\nPro;1,5;a b\n",
         "plan\tprice\tnote\nPro\t1,5\ta b",
+        "```csv\nplan;price;note\nPro;1,5;a b\n```\n",
         "sep=;\nplan;price;note\nPro;1,5;a b\n",
         '\nplan, price, note,\n,,,\nPro, "1,5", "a\nb",\n\nplan,price,note,\n',
     ],
@@ -146,6 +156,7 @@ def test_json_lines_say_where_they_are(read):
         "plans: name: Pro; on: true; tags: a, b",
         "plans > Pro > quota: day: 5",
     ]
+    assert read("b.json", '```json\n{"a": " b ", "c": 1}\n```').text == "a: b; c: 1\n"
     assert read("a.jsonl", '{"a": 1}\n\n{"a": 2}\n').text == "a: 1\na: 2\n"
 
 
@@ -334,6 +345,15 @@ REFUSED = {
     "scan.pdf": (pdf([]), "OCR"),
     "locked.pdf": (pdf(["Secret."], trailer=LOCKED), "encrypted"),
     "locked.docx": (b"\xd0\xcf\x11\xe0" + bytes(500), "encrypted"),
+    "remark.json": (
+        '```json\n// Plans\n{"a": 1}\n```',
+        "line 2, column 1 is not valid JSON: Expecting value, at '// Plans'",
+    ),
+    "pdf.txt": (pdf(["The limit is 5."]), "ending .pdf"),
+    "sheet.csv": (zipped({"xl/workbook.xml": ""}), "Office file"),
+    "sheet.pptx": (zipped({"xl/workbook.xml": ""}), "it is an Excel file, not a PowerPoint file"),
+    "rich.txt": (rb"{\rtf1\ansi The limit is 5.}", "Rich Text"),
+    "login.csv": ("<!DOCTYPE html>\n<title>Sign in</title>", "web page"),
     "text.docx": (b"Only text", "corrupt"),
     **{f"other.{end}": (zipped({"a.txt": "a"}), "corrupt") for end in ("docx", "pptx", "xlsx")},
 }

@@ -1,6 +1,7 @@
 """What an excerpt says has which value."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -63,6 +64,7 @@ class _Statement(NamedTuple):
 
 @lru_cache(maxsize=4_096)
 def claims(text: str, heading: tuple[str, ...], antecedent: str) -> tuple[Claim, ...]:
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
     if text.startswith(("```", "~~~")) or not ("|" in text or _may_claim(text)):  # Code is mostly an example.
         return ()
     lead = "" if "|" in antecedent or _PRONOUN.match(text) else antecedent

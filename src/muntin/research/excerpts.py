@@ -108,12 +108,12 @@ def _stretches(text: str) -> Iterator[tuple[int, int, bool]]:
 
 
 def _paragraphs(prose: str) -> Iterator[str]:
-    """A short one, such as a heading, goes with the next."""
+    """A short one, or a heading, goes with the next."""
     held = ""
     for block in re.split(r"\n[ \t\r]*\n", prose):
         heading = _HEADING.fullmatch(block.strip())
         text = f"{heading[1]}:" if heading else block
-        if len(held := " ".join(f"{held} {text}".split())) >= _TELLING:
+        if len(held := " ".join(f"{held} {text}".split())) >= _TELLING and not heading:
             yield held
             held = ""
     if held:

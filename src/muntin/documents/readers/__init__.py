@@ -12,6 +12,7 @@ from muntin.documents.readers.limits import bounded
 from muntin.documents.readers.markdown import read_markdown
 from muntin.documents.readers.office import read_docx, read_pptx, read_xlsx
 from muntin.documents.readers.pdf import read_pdf
+from muntin.documents.readers.signatures import refuse_mislabelled
 from muntin.documents.readers.tables import read_csv
 from muntin.documents.readers.web import read_html
 from muntin.reducers.savings import strip_escapes
@@ -46,6 +47,7 @@ def read_file(content: bytes, name: str, encoding: str | None) -> list[Reading]:
         raise InputError(cause)
     if not content:
         raise InputError("it is empty")
+    refuse_mislabelled(content, _ending(name))
     if reader := _BINARY.get(_ending(name)):
         reading = reader(content)
         bounded([reading.text])

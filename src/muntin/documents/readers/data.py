@@ -9,6 +9,7 @@ from muntin.core.errors import InputError
 from muntin.documents.model import Reading
 from muntin.documents.readers.kudra import is_kudra, read_kudra
 from muntin.documents.readers.limits import bounded
+from muntin.documents.readers.markdown import unfenced
 from muntin.documents.readers.tables import record
 from muntin.reducers.savings import strip_escapes
 
@@ -20,13 +21,15 @@ _TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
 
 def read_json(text: str) -> list[Reading]:
     try:
-        values = list(_values(text))
+        values = list(_values(unfenced(text)))
         values = values[0] if len(values) == 1 and isinstance(values[0], list) else values
         if is_kudra(values):
             return list(read_kudra(values))
         return [Reading("".join(bounded(_lines(values[0] if len(values) == 1 else values, ()))), "records")]
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+        cause += f", at {found!r}" if found else ""
         raise InputError(f"line {error.lineno}, column {error.colno} is not valid JSON: {cause}") from error
     except RecursionError:
         raise InputError(_TOO_DEEP) from None
@@ -79,7 +82,7 @@ def _needs_number(item: Json) -> bool:
 def _spell(value: Json) -> str:
     if isinstance(value, list):
         return ", ".join(map(_spell, value)) or "none"
-    return value if isinstance(value, str) else json.dumps(value)
+    return value.strip() if isinstance(value, str) else json.dumps(value)
 
 
 def _packed(fields: Iterable[str]) -> Iterator[str]:

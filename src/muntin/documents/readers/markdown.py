@@ -15,6 +15,7 @@ _QUOTED = re.compile(r""""((?:[^"\\]|\\.)*+)"|'((?:[^']|'')*+)'""")
 _ITEM = re.compile(rf"\s*+((?:{_QUOTED.pattern}|[^,])++)")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NO_EXPONENT = re.compile(r"st|nd|rd|th|e|er|TM|\W*|\[.*")
+_FENCE = re.compile(r"\s*+```\w* *\n")
 _ESCAPE_OR_CODE = re.compile(r"\\([_*\[\]<~])|(```.*?(?:```|\Z)|`[^`\n]*+`)", re.DOTALL)
 
 
@@ -29,6 +30,14 @@ def read_markdown(text: str) -> Reading:
 def unescaped(markdown: str) -> str:
     """Converters write max\\_size, which a search for max_size would miss."""
     return _ESCAPE_OR_CODE.sub(lambda found: found[1] or found[2], markdown)
+
+
+def unfenced(data: str) -> str:
+    """Data that was copied from a chat or a README, without its fence. Its lines keep their numbers."""
+    opening, closed = _FENCE.match(data), data.rstrip()
+    if not opening or not closed.endswith("\n```"):
+        return data
+    return "\n" * opening[0].count("\n") + closed[opening.end() : -3]
 
 
 def caret(raised: str) -> str:

@@ -17,14 +17,14 @@ from muntin.documents.readers.markdown import caret, unescaped
 from muntin.documents.readers.pages import paged
 from muntin.documents.readers.tables import records
 
-_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # What Office wraps an encrypted file in, and what it wrote before 2007.
+_KINDS = {"word": "a Word file", "ppt": "a PowerPoint file", "xl": "an Excel file"}  # By their folder in the package.
 _PICTURE = re.compile(r"!\[([^\[\]]*+)\]\(data:[^()]*+\)")
 _RAISED = re.compile(r"\x01([^\x01]*+)\x01")  # XML cannot hold this character.
 _BLANK_HEADER = re.compile(r"^\|(?: +\|)+\n(\|(?: --- \|)+\n)(.*\n)", re.MULTILINE)
 
 
 def read_docx(content: bytes) -> Reading:
-    with _package(content, "a Word file", "markitdown") as file:
+    with _package(content, "word", "markitdown") as file:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It imports ONNX Runtime.
         from markitdown import StreamInfo
         from markitdown.converters import DocxConverter
@@ -37,7 +37,7 @@ def read_docx(content: bytes) -> Reading:
 
 
 def read_pptx(content: bytes) -> Reading:
-    with _package(content, "a PowerPoint file", "pptx") as file:
+    with _package(content, "ppt", "pptx") as file:
         from pptx import Presentation
 
         slides = ("\n\n".join(filter(str.strip, _slide(slide))) + "\n\n" for slide in Presentation(file).slides)
@@ -45,7 +45,7 @@ def read_pptx(content: bytes) -> Reading:
 
 
 def read_xlsx(content: bytes) -> Reading:
-    with _package(content, "an Excel file", "openpyxl") as file:
+    with _package(content, "xl", "openpyxl") as file:
         from openpyxl import load_workbook  # type: ignore[import-untyped]
 
         with closing(load_workbook(file, read_only=True, data_only=True)) as book:
@@ -53,14 +53,16 @@ def read_xlsx(content: bytes) -> Reading:
 
 
 @contextmanager
-def _package(content: bytes, kind: str, module: str) -> Iterator[io.BytesIO]:
+def _package(content: bytes, folder: str, module: str) -> Iterator[io.BytesIO]:
+    kind = _KINDS[folder]
     require("documents", module, f"reading {kind}")
-    if content.startswith(_COMPOUND_FILE):
-        raise InputError("it is encrypted, or in the format of Office 2003; save a new copy without a password")
     with parsing(kind):
         with zipfile.ZipFile(io.BytesIO(content)) as package:  # It unpacks no more than a member's declared size.
             if sum(member.file_size for member in package.infolist()) > MAX_UNPACKED_MEGABYTES * 10**6:
                 raise InputError(f"it unpacks to more than the limit of {MAX_UNPACKED_MEGABYTES} MB")
+            folders = {name.partition("/")[0] for name in package.namelist()} & _KINDS.keys()
+        if folders and folder not in folders:
+            raise InputError(f"it is {_KINDS[min(folders)]}, not {kind}; give it its own ending")
         yield io.BytesIO(content)
 
 

@@ -10,6 +10,7 @@ from itertools import islice, zip_longest
 from muntin.core.errors import InputError
 from muntin.documents.model import Reading
 from muntin.documents.readers.limits import bounded
+from muntin.documents.readers.markdown import unfenced
 
 _DECLARED = re.compile(r'"?sep=([^\n"])"?\n')  # Excel's own way to name the delimiter.
 _AMOUNT = re.compile(r"(?!(?:19|20)\d\d$)[-+$€£]?\d[\d.,]*%?")  # Years head columns too often to count.
@@ -18,6 +19,7 @@ _SAMPLE = 50  # Rows.
 
 
 def read_csv(text: str) -> Reading:
+    text = unfenced(text)
     if declared := _DECLARED.match(text):
         text, delimiter = text[declared.end() :], declared[1]
     else:  # Commas come last, as they also turn up in the numbers and prose of files parted by something else.

@@ -29,8 +29,10 @@ _PLACE = re.compile(
     rf"{either(f'{_REGIONS} {_CITIES}')}"
     rf"|{either('new north south east west san santa sao saint st[.]? los las rio fort port lake cape')} \w.*"
     rf"|.+{either('ville (?:ng|mp|[sy])ton burgh? borough chester ford field mouth bridge ham land')}"
+    rf"|.+{either('heim dorf hausen stadt? sund holm vik polis abad')}|.+[ -](?:upon|am|sur)[ -].+"
     rf"|.+ {either('city town beach springs')}"
 )
+_LOCAL_LETTER = re.compile(r"(?![éèë])[À-ž]")  # As in Tromsø and Łódź. Firms avoid them, but for Nestlé and its like.
 _COMPANIES = """accenture adobe airbnb amazon anthropic apple cisco deloitte google ibm intel meta microsoft nvidia
     openai oracle salesforce shopify siemens stripe tesla uber"""
 # One joins these, or moves to them, without changing one's job or address.
@@ -45,7 +47,7 @@ _COMPANY, _OTHER = re.compile(rf"{either(_COMPANIES)}(?: .*)?"), re.compile(rf"{
 
 def is_place(name: str) -> bool:
     """Whether it is known as one, or shaped like one."""
-    return bool(_PLACE.fullmatch(_folded(name)))
+    return bool(_PLACE.fullmatch(_folded(name)) or _LOCAL_LETTER.search(name))
 
 
 def may_be_place(name: str) -> bool:
