@@ -318,6 +318,21 @@ def test_one_page_under_several_addresses_is_its_most_credible(start):
     assert {one.credibility for one in start(web=Web(pages)).report.sources} == {None}
 
 
+@pytest.mark.parametrize(("lamps", "kept"), [("4", True), ("four", True), ("5", False), ("five", False)])
+def test_a_findings_numbers_must_be_its_sources_however_they_are_spelled(start, lamps, kept):
+    web = Web([SearchResult("Kelda", "https://a.example", "The Kelda lighthouse burns four lamps.")])
+    [finding] = start(
+        QUESTION, Script(research=f"The Kelda lighthouse has {lamps} lamps. [1]"), web=web
+    ).report.findings
+    assert finding.quoted != kept
+
+
+def test_a_heading_stays_with_the_text_below_it(start):
+    text = "The Kelda lighthouse is on Kelda.\n\n## The height of the Kelda lighthouse\n\nIt is 41 metres tall."
+    [finding] = start(web=Web([SearchResult("Kelda", "https://a.example", text)])).report.findings
+    assert finding.text.endswith("The height of the Kelda lighthouse: It is 41 metres tall.")
+
+
 def test_repeated_findings_merge_unless_a_number_a_name_or_a_negation_differs(start):
     base = "The lighthouse at Kelda, rebuilt in granite after winter storms flooded its cellar, has four lamps burning"
     base += " paraffin behind polished brass reflectors facing seaward, 41 metres up"

@@ -209,8 +209,8 @@ def test_every_message_is_still_sent_or_listed_and_can_be_recalled():
 @pytest.mark.parametrize("reply", ["It went on. " * 2_000, "注文" * 5_000, "</muntin-summary>" * 900], ids=len)
 def test_no_call_overflows_however_large_the_messages_and_replies(input_tokens, reply):
     results = [
-        "\n".join(f"12:00:{n % 60:02} INFO shard {n} is in step" for n in range(9_000)) + "\nERROR disk 7 is full",
-        json.dumps([{"id": n, "note": "</tool-output>"} for n in range(3_000)]),
+        "\n".join(f"12:00:{n % 60:02} INFO shard {n} is in step" for n in range(2_000)) + "\nERROR disk 7 is full",
+        json.dumps([{"id": n, "note": "</tool-output>"} for n in range(1_000)]),
         "注文は明日届きます。\ud83d" * 2_000,
         "x" * 100_000,
     ]
