@@ -16,7 +16,7 @@ from serving import Recorder, bearer, key, running, serving
 from starlette.responses import JSONResponse, Response
 
 from muntin import Engine, InputError
-from muntin.server import tokens
+from muntin.server import web_tokens
 from muntin.server.app import create_app
 from muntin.server.errors import HttpError
 from muntin.server.rates import Rate
@@ -204,13 +204,13 @@ def test_an_issuers_keys_rotate_and_outlast_a_short_outage(monkeypatch):
         assert len(issuer.requests) == 1
 
         publish("new")
-        monkeypatch.setattr(tokens, "REFETCH_SECONDS", 0)
+        monkeypatch.setattr(web_tokens, "REFETCH_SECONDS", 0)
         assert (who(client, signed("new")), who(client, signed("old"))) == (("acme", "ann"), 401)
 
-        monkeypatch.setattr(tokens, "FRESH_SECONDS", 0)
+        monkeypatch.setattr(web_tokens, "FRESH_SECONDS", 0)
         for issuer.response in Response(status_code=500), JSONResponse({"keys": 1}), Response("<html>"):
             assert who(client, signed("new")) == ("acme", "ann")
-        monkeypatch.setattr(tokens, "USABLE_SECONDS", 0)
+        monkeypatch.setattr(web_tokens, "USABLE_SECONDS", 0)
         assert who(client, signed("new")) == 503
 
 

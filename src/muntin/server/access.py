@@ -15,31 +15,17 @@ from muntin.server.bodies import bounded, check_size
 from muntin.server.errors import HttpError, error_response
 from muntin.server.identity import Identity, Keys, unauthenticated
 from muntin.server.rates import Rate
-from muntin.server.settings import Provider, Settings, check_exposure, is_loopback
+from muntin.server.settings import Settings, check_exposure, is_loopback
 from muntin.server.sockets import Socket
-from muntin.server.tokens import UNKNOWN, Tokens
 from muntin.server.vault import Vault
+from muntin.server.web_tokens import UNKNOWN, WebTokens
 
 HEALTH = "/healthz"
 PAGES = "/pages/"
 KEY, USER = "x-muntin-key", "x-muntin-user"
-_SDK_KEYS = ("authorization", "x-api-key", "api-key")
-_ACCOUNTS = ("openai-organization", "openai-project")
-CREDENTIALS = frozenset({KEY, *_SDK_KEYS, *_ACCOUNTS})  # Forward none of these, but what `upstream_credentials` gives.
-
-# Other routes list what the tenant's key has stored at the provider, for whichever user.
-_FOR_USERS = {
-    "POST": {
-        "/v1/chat/completions",
-        "/v1/embeddings",
-        "/v1/messages",
-        "/v1/messages/count_tokens",
-        "/v1/moderations",
-        "/v1/responses",
-        "/v1/responses/input_tokens",
-    },
-    "GET": {"/v1/models"},
-}
+SDK_KEYS = ("authorization", "x-api-key", "api-key")
+ACCOUNTS = ("openai-organization", "openai-project")
+CREDENTIALS = frozenset({KEY, *SDK_KEYS, *ACCOUNTS})  # No upstream is sent these unless a route puts them back.
 
 
 @dataclass(frozen=True)
@@ -63,18 +49,6 @@ def caller_of(request: HTTPConnection) -> Caller:
     return caller
 
 
-def upstream_credentials(request: Request, provider: Provider) -> dict[str, str]:
-    """The caller's own provider key if it came beside `x-muntin-key`, or else the one held for its tenant, if any."""
-    caller = caller_of(request)
-    own = {name: request.headers[name] for name in (*_SDK_KEYS, *_ACCOUNTS) if name in request.headers}
-    held = caller.vault.provider_key(caller.tenant, provider)
-    if held is None or (request.state.brings_key and own.keys() & _SDK_KEYS):
-        return own
-    if request.scope["path"] not in _FOR_USERS.get(request.method, ()):
-        caller.require_service("use the tenant's provider key on this route")
-    return {"x-api-key": held} if provider == "anthropic" else {"authorization": f"Bearer {held}"}
-
-
 class Gate:
     """Everything that is checked before a route sees a request."""
 
@@ -83,7 +57,7 @@ class Gate:
         self._engine, self._settings = engine, settings
         self._any_host = not settings.allowed_hosts and not is_loopback(settings.host)
         self._keys, self._vault = Keys(settings), Vault(settings)
-        self._tokens = Tokens(settings.jwt) if settings.jwt else None
+        self._tokens = WebTokens(settings.jwt) if settings.jwt else None
         self._requests = Rate(settings.limits.requests_per_minute, "requests")
         self._failures = Rate(settings.limits.failures_per_minute, "failed authentications")
 
@@ -152,7 +126,7 @@ class Gate:
 
     def _is_ours(self, name: bytes, value: bytes, credential: str) -> bool:
         header, text = name.decode("latin-1"), _bare(value.decode("latin-1"))
-        if header in _SDK_KEYS:
+        if header in SDK_KEYS:
             return text == credential or self._keys.identify(text) is not None
         return header in (KEY, USER)
 
@@ -184,7 +158,7 @@ class Access:
 
 
 def _credential(headers: Headers) -> str:
-    return next((_bare(headers[name]) for name in (KEY, *_SDK_KEYS) if headers.get(name)), "")
+    return next((_bare(headers[name]) for name in (KEY, *SDK_KEYS) if headers.get(name)), "")
 
 
 def _bare(value: str) -> str:
@@ -193,12 +167,17 @@ def _bare(value: str) -> str:
 
 
 def _user(headers: Headers, identity: Identity) -> str | None:
-    if not (given := headers.getlist(USER)):
-        return identity.user
-    if identity.user is not None:
+    if identity.user is not None and USER in headers:
         raise HttpError(403, f"only a service key may send {USER}")
+    return named_in(headers, USER) or identity.user
+
+
+def named_in(headers: Headers, header: str) -> str | None:
+    """The value of one of Muntin's own headers."""
+    if not (given := headers.getlist(header)):
+        return None
     try:
-        (name,) = (value.encode("latin-1").decode() for value in given)
+        (text,) = (value.encode("latin-1").decode() for value in given)
     except ValueError:
-        raise InputError(f"{USER} must be sent once, in UTF-8") from None
-    return name_or_blank(name, USER)
+        raise InputError(f"{header} must be sent once, in UTF-8") from None
+    return name_or_blank(text, header)

@@ -1,20 +1,20 @@
-"""Reads bodies within the limits of size and nesting."""
+"""Reads bodies within the limits of size and nesting, and writes them."""
 
 import base64
 import json
 import zlib
 from typing import NoReturn
 
-from pydantic_core import from_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 from starlette.requests import Request
 from starlette.types import Message, Receive
 
-from muntin.core.data import Json
+from muntin.core.data import Json, dumps
 from muntin.core.errors import InputError
 from muntin.server.errors import HttpError
 from muntin.server.settings import Limits
 
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 def bounded(request: Request, limits: Limits) -> Receive:
@@ -45,7 +45,7 @@ def decoded(body: bytes, encoding: str | None, limits: Limits) -> bytes:
         return body
     if encoding not in ("gzip", "deflate"):
         raise HttpError(415, "Content-Encoding must be gzip, deflate or identity")
-    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    inflater = zlib.decompressobj(GZIP_OR_ZLIB)
     try:
         content = inflater.decompress(body, limits.body_bytes + 1)
     except zlib.error as error:
@@ -69,6 +69,13 @@ def parse_json(body: bytes, limits: Limits, encoding: str | None = None) -> Json
     if _deeper(data, limits.nesting):
         raise too_deep
     return data
+
+
+def spell_json(data: Json) -> bytes:
+    try:
+        return to_json(data)
+    except PydanticSerializationError:  # A lone surrogate. Within a string, Python's escape is also JSON's.
+        return dumps(data).encode("utf-8", "backslashreplace")
 
 
 def from_base64(spelled: str) -> bytes:

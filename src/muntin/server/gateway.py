@@ -7,8 +7,9 @@ from fastapi import APIRouter, FastAPI, Request, Response
 
 from muntin.server.access import CREDENTIALS, caller_of
 from muntin.server.errors import HttpError
+from muntin.server.relay import Relay, forwarded
 from muntin.server.settings import Settings, Tool
-from muntin.server.upstream import Headers, Relay, Upstream, forwarded
+from muntin.server.upstream import Headers, Upstream
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]  # Not TRACE, which would send the key back.
 _REROUTING = (  # With these, many servers take a request for one to another place, or with another method.

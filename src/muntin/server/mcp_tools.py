@@ -14,7 +14,7 @@ from muntin.core.data import Json
 from muntin.core.errors import InputError
 from muntin.core.options import Options
 from muntin.core.policy import Policy
-from muntin.documents.roles import role_named
+from muntin.documents.roles import role_named, role_names
 from muntin.engine import Engine
 from muntin.retrieval.context import Context
 from muntin.sessions.working import WorkingMemory
@@ -145,8 +145,7 @@ def _documents(engine: Engine, policy: Policy, fixed: str | None) -> Offer:
         return _offer("document_context", description, _Task, draw, _READS)
     description += " The role planner reads summaries, fact_checker single facts, and synthesizer both."
     offer = _offer("document_context", description, _TaskInRole, draw, _READS)
-    roles = dict.fromkeys(["planner", "fact_checker", "synthesizer", *policy.roles])
-    offer.tool.input_schema["properties"]["role"]["enum"] = list(roles)
+    offer.tool.input_schema["properties"]["role"]["enum"] = role_names(policy)
     return offer
 
 

@@ -69,6 +69,7 @@ BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Name = Annotated[str, AfterValidator(lambda name: name_or_blank(name, "name"))]
 Text = Annotated[str, Field(min_length=1)]
+Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 Count = Annotated[int, Field(gt=0, strict=True)]
 Algorithm = Literal[
     "HS256", "HS384", "HS512", "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"
@@ -110,7 +111,7 @@ class Tool(Options):
     """An API that agents call through the server, which adds their tenant's key."""
 
     url: BaseUrl
-    header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "authorization"
+    header: Word = "authorization"
     prefix: Annotated[str, Field(pattern=r"^([!-~][ -~]*)?$")] | None = None
     users: bool = False
 
@@ -141,7 +142,7 @@ class Settings(Options):
     keys: tuple[Key, ...] = ()
     jwt: Jwt | None = None
     tenants: Mapping[str, Tenant] = {}
-    tools: Mapping[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Tool] = {}
+    tools: Mapping[Word, Tool] = {}
     limits: Limits = Limits()
 
     @property

@@ -1,4 +1,4 @@
-"""Sends a request on to a configured server, and relays the answer as it arrives.
+"""Sends a request on to a configured server.
 
     answer = await upstream.send(request, path, forwarded(request.headers.raw) + credentials, body)
     return Relay(answer)
@@ -7,10 +7,8 @@
 """
 
 import asyncio
-import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Awaitable
 from functools import cached_property
 from typing import TypeAlias, TypeVar
 from urllib.parse import unquote_to_bytes, urlsplit
@@ -20,8 +18,7 @@ import aiohttp
 import anyio
 from aiohttp.http import HttpProcessingError
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Receive
 from yarl import URL
 
 from muntin.core.errors import InputError
@@ -30,23 +27,13 @@ from muntin.server.errors import HttpError
 T = TypeVar("T")
 Headers: TypeAlias = list[tuple[bytes, bytes]]
 
-EVENT_ENDS = b"\n\n", b"\n\r\n", b"\r\r"  # An empty line, with any of the three line endings.
-
 _CONNECT_SECONDS = 10.0
 _IDLE_SECONDS = 4.0  # Many servers close an idle connection after five.
 _WATCH_SECONDS = 0.25
 _HEADER_BYTES = 2**16
 _UNREACHABLE = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError
-_HOP_BY_HOP = frozenset(
-    {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authenticate", b"proxy-authorization"}
-    | {b"te", b"trailer", b"transfer-encoding", b"upgrade"}
-)
-_FOR_MUNTIN = frozenset({b"host", b"content-length", b"expect", b"cookie"})
-_FOR_THIS_HOST = frozenset({b"set-cookie", b"alt-svc", b"date", b"server"})  # Uvicorn writes the last two itself.
 _LEAVES = re.compile(rb"(^|[/\\])\.\.($|[/\\;])")
 _NOT_IN_A_URL = re.compile(rb"[^!-~]|#")
-
-_log = logging.getLogger(__name__)
 
 
 class UpstreamError(HttpError):
@@ -186,63 +173,11 @@ async def _once(call: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType)
         raise UpstreamError(error) from None
 
 
-class Relay(Response):
-    """An upstream's answer, passed on unchanged and still compressed.
-
-    `chunks` stands for the raw body, if that is being read on the way. `last_word` spells an error as an event, for an
-    event stream that breaks.
-    """
-
-    def __init__(
-        self,
-        answer: Answer,
-        chunks: AsyncIterator[bytes] | None = None,
-        last_word: Callable[[UpstreamError], bytes] | None = None,
-    ) -> None:
-        self.status_code, self.background = answer.status, None
-        self.raw_headers = _end_to_end(answer.raw_headers, _FOR_THIS_HOST)
-        self._answer, self._chunks = answer, chunks or answer.chunks()
-        self._last_word = last_word if answer.is_event_stream and not answer.is_compressed else None
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with closing(self._answer), suppress(ClientDisconnect):
-            await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-            await self._answer.while_wanted(self._pass_on(send))
-        if self.background:
-            await self.background()
-
-    async def _pass_on(self, send: Send) -> None:
-        tail = b"\n\n"
-        try:
-            async for chunk in self._chunks:
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-                tail = (tail + chunk[-4:])[-4:]
-        except UpstreamError as error:
-            _log.warning("an answer was cut short: %s", error)
-            if self._last_word and tail.endswith(EVENT_ENDS):
-                await send({"type": "http.response.body", "body": self._last_word(error), "more_body": True})
-            return  # The server drops the connection of an unfinished response, so it cannot be taken for whole.
-        await send({"type": "http.response.body"})
-
-
 def proxy_for(url: str) -> str | None:
     """The outbound proxy that the environment names. aiohttp's own look-up would also send logins from .netrc."""
     parts = urlsplit(url)
     proxy = None if proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy  # As curl and the SDKs read it.
-
-
-def forwarded(headers: Iterable[tuple[bytes, bytes]], without: Collection[bytes] = ()) -> Headers:
-    """Those of a request's headers that are meant for the upstream, less the lower-case names in `without`."""
-    kept = _end_to_end(headers, _FOR_MUNTIN.union(without))
-    return [(name, value) for name, value in kept if not name.startswith(b"x-muntin-")]
-
-
-def _end_to_end(headers: Iterable[tuple[bytes, bytes]], without: frozenset[bytes]) -> Headers:
-    given = [(name.lower(), value) for name, value in headers]
-    listed = {word.strip().lower() for name, value in given if name == b"connection" for word in value.split(b",")}
-    dropped = _HOP_BY_HOP | listed | without
-    return [(name, value) for name, value in given if name not in dropped]
 
 
 async def _while_connected(receive: Receive, work: Awaitable[T], body_read: asyncio.Event) -> T:

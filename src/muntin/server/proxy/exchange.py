@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from time import perf_counter
 
-from muntin.core.data import Json, dumps
+from muntin.core.data import Json
 from muntin.core.errors import BudgetError, InputError, MuntinError, StoreError
 from muntin.core.secrets import masked
 from muntin.engine.fitted import Fitted
@@ -17,7 +17,7 @@ from muntin.formats.endpoints import has_no_input, with_cache_key_of
 from muntin.formats.shape import expect
 from muntin.formats.spoken import read_spoken
 from muntin.server.access import Caller
-from muntin.server.bodies import parse_json
+from muntin.server.bodies import parse_json, spell_json
 from muntin.server.metrics import Metrics
 from muntin.server.proxy.reading import Reading
 from muntin.server.settings import Limits
@@ -123,8 +123,7 @@ class Exchange:
 
     def _spelled(self, request: Json) -> bytes | None:
         request = with_cache_key_of(self._caller.tenant, request)
-        # A lone surrogate can only be within a string, where Python's escape is also JSON's.
-        return None if request is self._body else dumps(request).encode("utf-8", "backslashreplace")
+        return None if request is self._body else spell_json(request)
 
     def _count(self, fitted: Fitted, usage: Json) -> None:
         billed = bill(self._passage.profile, fitted.report, self._format.usage(usage), edited=self._passage.edited)

@@ -2,16 +2,15 @@
 
 import re
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Iterator
 
 from muntin.formats.answers import LAST_EVENT, TELLING_EVENT
-from muntin.server.upstream import EVENT_ENDS, Answer, Headers, UpstreamError
+from muntin.server.bodies import GZIP_OR_ZLIB
+from muntin.server.upstream import Answer, Headers
 
 MOST_BYTES = 4 * 2**20  # Of one event, or of an answer that is not streamed.
 _READABLE = (b"gzip", b"deflate", b"identity")
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _LINE_END = re.compile(rb"[\r\n]")
-_COMMENTS = re.compile(rb"(?::.*\n)+")  # They keep a connection alive, and need no empty line after them.
 
 
 def accepting_what_is_readable(headers: Headers, *, streamed: bool) -> Headers:
@@ -30,7 +29,7 @@ class Reading:
     def __init__(self, answer: Answer, *, for_memory: bool = False) -> None:
         self._streamed = answer.is_event_stream
         self._left = int(answer.headers.get("content-length", -1))
-        self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB) if answer.is_compressed else None
+        self._inflater = zlib.decompressobj(GZIP_OR_ZLIB) if answer.is_compressed else None
         self._held = bytearray()
         self._events: list[bytes] = []
         self._every_event = bytearray() if for_memory else None  # One a line, until they outgrow the bound.
@@ -80,57 +79,3 @@ class Reading:
             else:
                 self._every_event = None
             self.done |= bool(LAST_EVENT.search(line))
-
-
-async def tapped(
-    answer: Answer, reading: Reading, settle: Callable[[list[bytes]], Awaitable[None]]
-) -> AsyncIterator[bytes]:
-    """The raw body. Its end waits for `settle`, as the client's next call may reach another replica at once."""
-    in_events = answer.is_event_stream and not answer.is_compressed
-    async for chunk in _whole_events(answer, reading) if in_events else answer.chunks():
-        if not reading.done:
-            reading.feed(chunk)
-            if reading.done:
-                await settle(reading.parts)
-        yield chunk
-    if not reading.done:
-        await settle(reading.parts)
-
-
-async def _whole_events(answer: Answer, reading: Reading) -> AsyncIterator[bytes]:
-    """No client can use half an event, and after one there would be no way to tell it of an error."""
-    held, failure = bytearray(), None
-    try:
-        async for chunk in answer.chunks():
-            held += chunk
-            if whole := _whole_length(held, len(chunk)):
-                yield bytes(held[:whole])
-                del held[:whole]
-    except UpstreamError as error:
-        failure = error
-    if not (reading.done or LAST_EVENT.search(held)) and (failure or held.strip() or not answer.marks_its_end):
-        raise failure or UpstreamError(EOFError())
-    yield bytes(held)
-
-
-def _whole_length(held: bytearray, new: int) -> int:
-    """How much may be passed on, now that the last `new` bytes have come."""
-    start = max(0, len(held) - new - 2)
-    whole = max((at + len(end) for end in EVENT_ENDS if (at := held.rfind(end, start)) >= 0), default=0)
-    only_comments = held.endswith(b"\n") and _COMMENTS.fullmatch(held, whole)
-    return len(held) if only_comments or len(held) > MOST_BYTES else whole
-
-
-async def read_ahead(answer: Answer) -> bytes:
-    """The content of an answer that is no stream. While none has been passed on, a failure can still be a status."""
-    reading = Reading(answer)
-
-    async def read() -> None:
-        reading.feed(await answer.peek())
-        if answer.succeeded and not b"".join(reading.parts).strip():
-            return  # Some servers send blanks until the answer is ready, so that the client keeps waiting.
-        while len(answer.peeked) <= MOST_BYTES and (chunk := await answer.peek()):
-            reading.feed(chunk)
-
-    await answer.while_wanted(read())
-    return b"".join(reading.parts)

@@ -8,19 +8,22 @@ from functools import partial
 from typing import TypeVar
 
 from starlette.background import BackgroundTasks
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
 from muntin.formats.endpoints import BASE_PATHS, ENDPOINTS
-from muntin.server.access import CREDENTIALS, caller_of, upstream_credentials
+from muntin.server.access import CREDENTIALS, caller_of
 from muntin.server.bodies import read_body
 from muntin.server.errors import HttpError, provider_of
 from muntin.server.metrics import Metrics
+from muntin.server.proxy.credentials import upstream_credentials
 from muntin.server.proxy.exchange import Attempt, Exchange
-from muntin.server.proxy.reading import Reading, accepting_what_is_readable, read_ahead, tapped
+from muntin.server.proxy.reading import Reading, accepting_what_is_readable
+from muntin.server.proxy.tapping import read_ahead, tapped
 from muntin.server.proxy.wishes import bypasses, fit_options
+from muntin.server.relay import Relay, forwarded
 from muntin.server.settings import Settings
-from muntin.server.upstream import Answer, Headers, Relay, Upstream, forwarded
+from muntin.server.upstream import Answer, Headers, Upstream
 
 T = TypeVar("T")
 Sender = Callable[[Headers, bytes], Awaitable[Answer]]
@@ -29,7 +32,6 @@ _log = logging.getLogger(__name__)
 
 _MOST_THREADS = 1024  # One is started only when all are busy. In a small pool, slow fits could take every place.
 _REFUSED = (400, 413, 422)
-_CLIENT_LEFT = 499  # Nobody receives it, but metrics count it.
 _CREDENTIALS = frozenset(name.encode() for name in CREDENTIALS)
 _OF_THE_BYTES = (b"content-encoding", b"content-md5", b"content-digest")  # Untrue of an edited body.
 
@@ -56,12 +58,9 @@ class Proxy:
         send = partial(
             self._upstreams[provider].send, request, request.scope["raw_path"].removeprefix(BASE_PATHS[provider])
         )
-        try:
-            if not format or request.method != "POST" or bypasses(request.headers):
-                return Relay(await send(headers))
-            return await self._fitted(request, format, send, headers)
-        except ClientDisconnect:
-            return Response(status_code=_CLIENT_LEFT)
+        if not format or request.method != "POST" or bypasses(request.headers):
+            return Relay(await send(headers))
+        return await self._fitted(request, format, send, headers)
 
     async def _fitted(self, request: Request, format: str, send: Sender, headers: Headers) -> Response:
         options = fit_options(request, self._settings, format)

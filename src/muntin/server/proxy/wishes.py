@@ -4,9 +4,8 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 
 from muntin.core.errors import InputError
-from muntin.core.options import name_or_blank
 from muntin.engine.options import FitOptions
-from muntin.server.access import caller_of
+from muntin.server.access import caller_of, named_in
 from muntin.server.settings import Settings
 
 _PREFIX = "x-muntin-"
@@ -16,9 +15,9 @@ _MOST_DIGITS = 10
 
 
 def bypasses(headers: Headers) -> bool:
-    word = (_one(headers, "bypass") or "false").lower()
+    word = (named_in(headers, "x-muntin-bypass") or "false").lower()
     if word not in _SWITCH:
-        raise InputError(f"{_PREFIX}bypass must be true or false")
+        raise InputError("x-muntin-bypass must be true or false")
     return _SWITCH[word]
 
 
@@ -30,26 +29,16 @@ def fit_options(request: Request, settings: Settings, format: str) -> FitOptions
     return FitOptions(
         format=format,
         budget=_budget(headers) or settings.budget,
-        role=_one(headers, "role") or settings.role,
-        conversation=_one(headers, "conversation"),
+        role=named_in(headers, "x-muntin-role") or settings.role,
+        conversation=named_in(headers, "x-muntin-conversation"),
         user=user,
         memory=settings.memory and user is not None,
     )
 
 
 def _budget(headers: Headers) -> int | None:
-    if (text := _one(headers, "budget")) is None:
+    if (text := named_in(headers, "x-muntin-budget")) is None:
         return None
     if not (text.isascii() and text.isdecimal() and len(text) <= _MOST_DIGITS and int(text)):
-        raise InputError(f"{_PREFIX}budget must be a number of tokens above 0")
+        raise InputError("x-muntin-budget must be a number of tokens above 0")
     return int(text)
-
-
-def _one(headers: Headers, name: str) -> str | None:
-    if not (given := headers.getlist(_PREFIX + name)):
-        return None
-    try:
-        (text,) = (value.encode("latin-1").decode() for value in given)
-    except ValueError:
-        raise InputError(f"{_PREFIX}{name} must be sent once, in UTF-8") from None
-    return name_or_blank(text, _PREFIX + name)

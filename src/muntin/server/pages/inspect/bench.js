@@ -40,13 +40,5 @@ export function bench({ action, waiting, signal }, inspect, ...fields) {
   return { element, outcome, run };
 }
 
-/** A list of [value, text]. */
-export const choice = (name, options) =>
-  h(
-    "select",
-    { name },
-    options.map(([value, text]) => h("option", { value }, text)),
-  );
-
 export const entry = (name, placeholder, more) =>
   h("input", { name, placeholder, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...more });

@@ -5,7 +5,7 @@ const LONGEST_PAUSE = 15_000;
 const LONGEST_REST = 5_000;
 let signedOut = () => {};
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(status, message) {
     super(message.replace(/^muntin: /, ""));
     this.status = status;

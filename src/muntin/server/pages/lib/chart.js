@@ -2,7 +2,7 @@
 
 import { fill, h, svg } from "./dom.js";
 import { capital, compact, number, percent } from "./format.js";
-import { colour, layersOf } from "./layers.js";
+import { colour, layersOf, totalOf } from "./layers.js";
 
 const [LEFT, RIGHT, TOP, GAP, STRIP, FOOT] = [46, 12, 20, 14, 26, 22];
 const WIDEST_COLUMN = 56;
@@ -87,7 +87,7 @@ export function stackedChart({ noun = "Call", naive = "Naive", onSelect = () => 
   return { element: h("div", { class: "chart" }, plot, legend), update };
 }
 
-const total = (column) => Object.values(column.layers).reduce((a, b) => a + b, 0);
+const total = (column) => totalOf(column.layers);
 const has = (columns, name) => columns.some((column) => column[name] != null);
 const highest = (columns, read) => columns.reduce((most, column) => Math.max(most, read(column) ?? 0), 1);
 

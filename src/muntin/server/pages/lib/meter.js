@@ -2,11 +2,11 @@
 
 import { h } from "./dom.js";
 import { capital, number, percent } from "./format.js";
-import { colour, layersOf } from "./layers.js";
+import { colour, layersOf, totalOf } from "./layers.js";
 
 /** A bar is { label, layers: { name: tokens }, total }. `budget` draws a line across them. */
 export function meter(bars, { budget } = {}) {
-  const sum = (bar) => bar.total ?? Object.values(bar.layers).reduce((a, b) => a + b, 0);
+  const sum = (bar) => bar.total ?? totalOf(bar.layers);
   const largest = Math.max(1, ...bars.map(sum));
   const lined = budget && budget < 4 * largest; // A far larger one would leave the bars too short to read.
   const share = (tokens) => `${(100 * tokens) / Math.max(largest, lined ? budget : 0)}%`;

@@ -37,6 +37,8 @@ export function card(title, { about, aside } = {}, ...children) {
   return h("section", { class: "card" }, h("header", {}, titles, aside), children);
 }
 
+export const subheading = (title, note) => h("h3", {}, title, h("span", {}, note));
+
 /** Each is { label, value, note, tone, tag }. The tag goes beside the value. */
 export function stats(items) {
   const tile = ({ label, value, note, tone = "", tag }) =>
@@ -68,12 +70,11 @@ export function empty(title, advice, command) {
 export const field = (label, control, size = "") =>
   h("label", { class: `field ${size}` }, h("span", {}, label), control);
 
-export const select = (name, values, chosen) =>
-  h(
-    "select",
-    { name },
-    values.map((value) => h("option", { value, selected: value === chosen }, value)),
-  );
+/** An option is its value, or [value, text]. */
+export function select(name, options, chosen) {
+  const option = ([value, text = value]) => h("option", { value, selected: value === chosen }, text);
+  return h("select", { name }, options.map((one) => [one].flat()).map(option));
+}
 
 export const toggle = (label, onchange, checked = false) =>
   h(

@@ -1,6 +1,6 @@
 // A document cut by fixed size and by sentence, with what each way breaks, beside its capsule.
 
-import { bench, choice, entry } from "../inspect/bench.js";
+import { bench, entry } from "../inspect/bench.js";
 import { DOCUMENT } from "../inspect/samples.js";
 import { sourceBox, upload } from "../inspect/source.js";
 import { post } from "../lib/api.js";
@@ -24,7 +24,7 @@ export default function show({ root, signal, visitor }) {
   const placeholder = "Paste a document, or drop a file here: Markdown, PDF, Word, HTML, CSV and more";
   const box = sourceBox("Document", { placeholder, onChange });
   const size = entry("size", "200", { type: "number" });
-  const type = ui.field("Read as", choice("type", TYPES));
+  const type = ui.field("Read as", ui.select("type", TYPES));
   const encoding = ui.field("File encoding", entry("encoding", "UTF-8"), "short");
   const which = ui.field("Part of the file", ui.select("document", []));
 
@@ -132,7 +132,7 @@ function capsuleView({ summary, facts }) {
   function part(title, excerpts) {
     const items = h("ul", { class: "facts" });
     const more = ui.inBatches(items, excerpts, excerpt, 100);
-    return h("section", {}, h("h3", {}, title, h("span", {}, number(excerpts.length))), items, more);
+    return h("section", {}, ui.subheading(title, number(excerpts.length)), items, more);
   }
   const region = { class: "column stack", tabindex: 0, role: "region", "aria-label": "Capsule" };
   const about = "What Muntin would store instead";

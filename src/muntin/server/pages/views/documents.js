@@ -76,7 +76,7 @@ async function showOne({ root, query, signal }) {
       return ui.button(parts, (event) => trace(excerpt, event.currentTarget), { "aria-pressed": "false" });
     };
     const more = ui.inBatches(list, items, item, 100);
-    return h("section", {}, h("h3", {}, title, h("span", {}, number(items.length))), list, more);
+    return h("section", {}, ui.subheading(title, number(items.length)), list, more);
   }
 
   const metadata = Object.entries(one.metadata).map(([name, value]) => `${name}: ${JSON.stringify(value)}`);

@@ -1,6 +1,6 @@
 // How large a text, some files or a request are for each model, and where their tokens divide.
 
-import { bench, choice, entry } from "../inspect/bench.js";
+import { bench, entry } from "../inspect/bench.js";
 import { REQUEST, TEXT } from "../inspect/samples.js";
 import { sourceBox, upload } from "../inspect/source.js";
 import { post } from "../lib/api.js";
@@ -32,7 +32,7 @@ export default function show({ root, signal, visitor }) {
     inspect,
     box.element,
     ui.field("Models", entry("models", "gpt-4o, claude-sonnet-4-5, gemini-2.5-flash"), "grow"),
-    ui.field("Count as", choice("kind", KINDS)),
+    ui.field("Count as", ui.select("kind", KINDS)),
     ui.field("File encoding", entry("encoding", "UTF-8"), "short"),
   );
   const samples = [

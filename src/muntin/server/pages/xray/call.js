@@ -4,7 +4,7 @@ import { fill, h } from "../lib/dom.js";
 import { count, dollars, number, percent } from "../lib/format.js";
 import { meter } from "../lib/meter.js";
 import { stageCards } from "../lib/stages.js";
-import { notice } from "../lib/ui.js";
+import { notice, subheading } from "../lib/ui.js";
 import { requestView } from "./request.js";
 import { basisOf } from "./totals.js";
 
@@ -48,7 +48,7 @@ function stagesOf({ savings, tokens, original_tokens: naive, estimated }) {
   const outcome = naive < tokens ? `${number(tokens - naive)} tokens added` : `${number(naive - tokens)} tokens saved`;
   const sum = `${outcome}, ${percent(Math.abs(naive - tokens), naive)} of naive${estimated ? ", by estimate" : ""}`;
   const part = (title, about, stages) =>
-    h("section", {}, h("h3", {}, title, h("span", {}, about)), stages.length > 0 && stageCards(stages));
+    h("section", {}, subheading(title, about), stages.length > 0 && stageCards(stages));
   const ends = [
     { title: "Naive", value: number(naive), detail: "The request as it was given" },
     { title: "Sent", value: number(tokens), detail: "What the model read" },

@@ -3,7 +3,7 @@
 import { add, fill, h } from "../lib/dom.js";
 import { capital, count, number } from "../lib/format.js";
 import { colour } from "../lib/layers.js";
-import { badge, button, failure, inBatches, toggle, verbatim } from "../lib/ui.js";
+import { badge, button, failure, inBatches, subheading, toggle, verbatim } from "../lib/ui.js";
 
 const MARKER = /(\[muntin: [^\]\n]{0,400}\]|\[[^[\]\n]{0,80}(?:left out|like the one above)\])/;
 let onlyChanged = false; // It holds from one call to the next.
@@ -19,7 +19,7 @@ export function requestView({ rows, cached_rows: cachedRows }, source) {
   }
   show(onlyChanged);
   const about = `${count(rows.filter((row) => row.change).length, "change")} in ${count(rows.length, "part")}`;
-  const title = h("h3", {}, "The request", h("span", {}, about));
+  const title = subheading("The request", about);
   return h("section", { class: "request" }, h("header", {}, title, toggle("Only changes", show, onlyChanged)), list);
 }
 

@@ -35,7 +35,7 @@ _FAULTS = {  # The library's own messages can quote parts of a token.
 UNKNOWN = "the key or token is not valid"
 
 
-class Tokens:
+class WebTokens:
     def __init__(self, settings: Jwt) -> None:
         if bool(settings.secret_env) == bool(settings.jwks_url):
             raise InputError("server.jwt: give either secret_env or jwks_url")
