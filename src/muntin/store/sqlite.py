@@ -157,7 +157,8 @@ class Sqlite(Database):
             _prepare(self.path)
         self._pid, self._spoilt = os.getpid(), False
         self._read_only = self.path is not None and not _is_writable(self.path)
-        return sqlite3.connect(self.path or ":memory:", _GLANCE_SECONDS, isolation_level=None, check_same_thread=False)
+        where = self.path or ":memory:"
+        return sqlite3.connect(where, timeout=_GLANCE_SECONDS, isolation_level=None, check_same_thread=False)
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
