@@ -1,22 +1,27 @@
-"""Time every reducer on generated inputs of 1 MB and 10 MB: `uv run python benchmarks/reducers.py [NAME...]`.
+"""Fit a tool result of each kind, of 2 MB and of 20 MB: `uv run python benchmarks/reducers.py [NAME...]`.
 
-A ratio near 10 is linear. Times are CPU time, and the best of two runs.
+Each fit has a process of its own, and a store on disk. Time is CPU time, and memory is what the result and its fit add
+to the process's peak. A ratio near 10 is linear.
 """
 
 import json
+import multiprocessing
 import random
+import resource
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from itertools import count
+from pathlib import Path
 
-from muntin.core.policy import ToolPolicy
-from muntin.reducers import Focus, reduce
-from muntin.tokens.counters import counter
+from muntin import Engine
 
-CAP = 3_000
-FOCUS = Focus("Why did the payment for order 48213 time out in the billing worker?", "I will look at the retries.")
+SIZES = (2 * 10**6, 20 * 10**6)
+BUDGET = 8_000
+TASK = "Why did the payment for order 48213 time out in the billing worker?"
 WORDS = "billing worker order payment cache region queue retry socket ledger invoice batch index shard token".split()  # noqa: SIM905
+JAPANESE = "請求 作業 注文 支払い 地域 行列 再試行 台帳 索引 キャッシュ トークン".split()  # noqa: SIM905
 
 Piece = Callable[[random.Random, int], str]
 
@@ -61,12 +66,16 @@ def paragraph(rng: random.Random, n: int) -> str:
     return " ".join(f"The {phrase(rng, 12)} of {n} is done." for _ in range(6))
 
 
+def japanese(rng: random.Random, n: int) -> str:
+    return f"{'の'.join(rng.choices(JAPANESE, k=8))}は{n}番で終わった。" + "\n" * (n % 6 == 0)
+
+
 def repeated(piece: Piece, opening: str = "", separator: str = "", closing: str = "") -> Callable[[int], str]:
     def generate(size: int) -> str:
         rng, pieces = random.Random(0), []
         for n in count():
             pieces.append(piece(rng, n))
-            size -= len(pieces[-1]) + len(separator)
+            size -= len(pieces[-1].encode()) + len(separator)
             if size <= 0:
                 break
         return opening + separator.join(pieces) + closing
@@ -79,6 +88,8 @@ INPUTS: dict[str, Callable[[int], str]] = {
     "json": repeated(record, '{"orders": [', ", ", "]}"),
     "json lines": repeated(record, separator="\n"),
     "json string": lambda size: json.dumps({"code": 0, "stdout": repeated(log_line)(size)}),
+    "json object": repeated(lambda rng, n: f'"key{n}": "{phrase(rng, 4)}"', "{", ", ", "}"),
+    "json numbers": repeated(lambda rng, n: f"{rng.random():.6f}", "[", ", ", "]"),
     "table": repeated(lambda rng, n: f"{n},{rng.choice(WORDS)},{rng.random():.4f},{phrase(rng, 4)}\n", "id,a,b,c\n"),
     "trace": repeated(trace),
     "code": repeated(function),
@@ -87,25 +98,51 @@ INPUTS: dict[str, Callable[[int], str]] = {
     "html": repeated(lambda rng, n: f'<div class="c{n}"><p>{paragraph(rng, n)}</p></div>\n', "<html><body>"),
     "prose": repeated(paragraph, separator="\n\n"),
     "one line": repeated(paragraph, separator=" "),
+    "japanese": repeated(japanese),
+    "short lines": repeated(lambda rng, n: f"{n}\n"),
     "one character": lambda size: "x" * size,
     "deep nesting": lambda size: "[" * (size // 2) + "]" * (size // 2),
 }
 
 
-def seconds(text: str) -> float:
-    times = []
-    for _ in range(2):
+def fit(engine: Engine, result: str) -> None:
+    call = {"id": "c1", "type": "function", "function": {"name": "run", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": TASK},
+        {"role": "assistant", "content": "I will look at the retries.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": result},
+    ]
+    engine.fit({"model": "gpt-4o", "messages": messages}, budget=BUDGET)
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (10**6 if sys.platform == "darwin" else 10**3)
+
+
+def measure(file: Path) -> tuple[float, float]:
+    """Seconds and megabytes."""
+    with Engine(file.with_suffix(".db")) as engine:
+        fit(engine, INPUTS["prose"](10 * BUDGET))  # This loads the tokenizer and all the code.
+        idle = peak_megabytes()
+        result = file.read_text(encoding="utf-8")
         start = time.process_time()
-        reduce(text, CAP, counter(), focus=FOCUS, policy=ToolPolicy(), ref="m0123456789abcdef.0")
-        times.append(time.process_time() - start)
-    return min(times)
+        fit(engine, result)
+        return time.process_time() - start, peak_megabytes() - idle
 
 
 def main() -> None:
-    print("| Input | 1 MB (s) | 10 MB (s) | Ratio | MB/s at 10 MB |\n|---|---|---|---|---|")
-    for name in sys.argv[1:] or INPUTS:
-        small, large = (seconds(INPUTS[name](size)) for size in (10**6, 10**7))
-        print(f"| {name} | {small:.2f} | {large:.2f} | {large / small:.1f} | {10 / large:.1f} |", flush=True)
+    print("| Result | 2 MB (s) | 20 MB (s) | Ratio | 2 MB (MB) | 20 MB (MB) | Ratio |\n|---|---|---|---|---|---|---|")
+    # A child of this process would inherit the peak of generating its input.
+    with multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
+        for name in sys.argv[1:] or INPUTS:
+            figures = []
+            for size in SIZES:
+                with tempfile.TemporaryDirectory() as folder:
+                    (file := Path(folder, "result.txt")).write_text(INPUTS[name](size), encoding="utf-8")
+                    figures.append(pool.apply(measure, [file]))
+            (quick, light), (slow, heavy) = figures
+            times = f"{quick:.2f} | {slow:.1f} | {slow / quick:.1f}"
+            print(f"| {name} | {times} | {light:.0f} | {heavy:.0f} | {heavy / light:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

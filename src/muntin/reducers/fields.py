@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Sequence
+from itertools import chain
 
 from muntin.reducers.excerpts import notice
 from muntin.reducers.kinds import tables
@@ -100,16 +101,15 @@ def _project_table(text: str, fields: Sequence[str]) -> str | None:
     table = tables.read(source)
     if table is None:
         return None
-    titles = [title.strip() for title in table.rows[0].cells]
+    titles = [title.strip() for title in table.header.cells]
     if not set(titles) & set(fields) or set(filter(None, titles)) <= set(fields):
         return None
     # The blank cells outside a Markdown table's borders keep it one.
     columns = [at for at, title in enumerate(titles) if title in fields or (not title and table.delimiter == "|")]
-    for rows, cells in table.rows:
+    for rows, cells in chain([table.header], table.rows):
         written = _write([cells[column] for column in columns], table.delimiter)
-        lines[rows.start : rows.stop] = [written + "\n" * (len(rows) - 1 - written.count("\n"))] + [None] * len(
-            rows[1:]
-        )
+        padding = "\n" * (len(rows) - 1 - written.count("\n"))  # The rows below keep their line numbers.
+        lines[rows.start : rows.stop] = [written + padding, *[None] * (len(rows) - 1)]
     return "\n".join(line for line in lines if line is not None)
 
 

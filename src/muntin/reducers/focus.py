@@ -47,6 +47,8 @@ def relevance(passages: Sequence[str], survey: Survey, query: Query, *, telling:
     if sum(map(len, passages)) > _INDEXED:
         passages, common = _shortlist(passages, query)
         query = {term: weight for term, weight in query.items() if not (telling and term in common)}
+        if not any(passages):
+            return np.zeros(len(passages))
     runs = _runs(len(passages), survey.sentences)
     texts = [" ".join(passages[run.start : run.stop]) for run in runs] if runs else passages
     parents = survey.parents[[run.start for run in runs]] if runs else survey.parents

@@ -25,7 +25,8 @@ def oddities(columns: Iterable[Sequence[str]], rows: int) -> Ranks:
 
 def _is_category(tally: Counter[str], rows: int) -> bool:
     """Whether a few values account for nearly all rows, unlike ids, names and measurements."""
-    return sum(times for times in tally.values() if times > max(2, rows / 100)) >= 0.9 * rows
+    often = max(2, rows / 100)
+    return sum(times for times in tally.values() if times > often) >= 0.9 * rows
 
 
 def _rare(column: Sequence[str], tally: Counter[str]) -> Ranks:

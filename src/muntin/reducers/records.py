@@ -1,9 +1,11 @@
 """JSON shown as whole records, with the gaps marked inside it so that it stays valid."""
 
-from bisect import bisect_left
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from functools import cached_property
+from itertools import chain, compress
 
 import numpy as np
 
@@ -50,7 +52,7 @@ class Records:
     def __init__(self, text: str, document: Document, query: Query, grain: Grain) -> None:
         self._text, self._document, self._query, self._grain = text, document, query, grain
         self.passages: list[str] = []
-        self._whole: dict[int, Value] = {}  # The passages that are values, rather than lines of a string.
+        self._whole: list[Value | None] = []  # For each passage its value, unless it is a line of a string.
         self._nodes: list[_Node] = []
         self._lines = len(document.values) > 1
         self._root = self._gather(document.values, 0) if self._lines else self._open(document.values[0], 0)
@@ -67,7 +69,7 @@ class Records:
                 self._survey_array(node)
 
     def shown(self, passage: int) -> str:
-        value = self._whole.get(passage)
+        value = self._whole[passage]
         return f"{value.key}:{self._spelt(value)}" if value else quote(self.passages[passage])
 
     def render(self, chosen: Sequence[int], ref: str, remark: str) -> str:
@@ -84,6 +86,7 @@ class Records:
         excerpt = Excerpt(value.data, self._query, self._grain)
         self._nodes.append(node := _Node(len(self.passages), excerpt=excerpt))
         self.passages += excerpt.passages
+        self._whole += [None] * len(excerpt.passages)
         return node
 
     def _gather(self, values: list[Value], depth: int) -> _Node:
@@ -95,7 +98,7 @@ class Records:
             if large and depth < _DEEPEST and isinstance(value.data, dict | list | str):
                 node.opened[place] = self._open(value, depth + 1)
                 continue
-            self._whole[len(self.passages)] = value
+            self._whole.append(value)
             # Escapes would hide words from the ranker.
             words = spelt if "\\" not in spelt else quote(value.data).replace("\\n", " ").replace("\\t", " ")
             self.passages.append(f"{value.key}: {words}" if value.key else words)
@@ -119,9 +122,10 @@ class Records:
                 self.survey.outline[start] = 1
 
     def _survey_array(self, node: _Node) -> None:
-        filled = [place for place in range(len(node.values)) if node.starts[place] < node.starts[place + 1]]
-        starts = [node.starts[place] for place in filled]
-        self.survey.rare[starts] = oddities(_columns([node.values[place].data for place in filled]), len(filled))
+        starts = np.array(node.starts)
+        filled = starts[:-1] < starts[1:]
+        items = [value.data for value in compress(node.values, filled.tolist())]
+        self.survey.rare[starts[:-1][filled]] = oddities(_columns(items), len(items))
 
     def _node(self, node: _Node, chosen: Sequence[int]) -> str:
         if node.excerpt:
@@ -130,7 +134,7 @@ class Records:
         return f"{{{inner}}}" if node.keyed else f"[{inner}]"
 
     def _members(self, node: _Node, chosen: Sequence[int]) -> Iterator[str]:
-        places = np.unique(np.searchsorted(node.starts, chosen, side="right") - 1).tolist()
+        places = sorted({bisect_right(node.starts, passage) - 1 for passage in chosen})
         previous = -1
         for place in (*places, len(node.values)):
             if place > previous + 1 and not node.keyed:
@@ -146,10 +150,16 @@ class Records:
 
     def _item_gap(self, node: _Node, start: int, stop: int) -> str:
         if self._lines and node is self._root:
-            first = self._text.count("\n", 0, node.values[start].start) + 1
-            last = first + self._text.count("\n", node.values[start].start, node.values[stop - 1].end)
+            first, last = self._line_at(node.values[start].start), self._line_at(node.values[stop - 1].end)
             return f"[line {first} left out]" if first == last else f"[lines {first}-{last} left out]"
         return "[1 item left out]" if stop - start == 1 else f"[{stop - start:,} items left out]"
+
+    def _line_at(self, offset: int) -> int:
+        return bisect_left(self._line_ends, offset) + 1
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [found.start() for found in re.finditer("\n", self._text)]
 
     def _spelt(self, value: Value) -> str:
         return minify(self._text[value.start : value.end])
@@ -165,7 +175,8 @@ def _key_gap(values: list[Value], kept: set[int], *, named: bool) -> str:
 
 def _columns(items: list[Json], depth: int = 0) -> Iterator[list[str]]:
     """The items as a table, with a column for each field of those that are objects, and of objects within them."""
-    objects = [item if type(item) is dict else {} for item in items]
+    empty: dict[str, Json] = {}
+    objects = [item if type(item) is dict else empty for item in items]
     if depth > 2 or sum(map(bool, objects)) < len(items) / 2:
         yield ["…" if type(item) in (dict, list) and item else str(item) for item in items]
         return

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import repeat
 from typing import NamedTuple
 
 from muntin.core.data import Json
 
 _decode = json.JSONDecoder().raw_decode
 _BETWEEN = re.compile(r"[\s,:]*")
-_OPENING = re.compile(r'(?:^|(?<=>)|\A\ufeff)[ \t]*+([{\[])|\A\s*+(")', re.MULTILINE)
+_OPENING = re.compile(r'(?:^|(?<=>)|\A\ufeff)[ \t\r]*+[{\[]|\A\s*+"', re.MULTILINE)
 _WRAPPER = 600  # Characters that may stand before or after a document.
 _SPACES = str.maketrans("", "", " \t\r")
 _WHITESPACE = str.maketrans("", "", " \t\r\n")
@@ -63,17 +64,22 @@ def find_document(text: str) -> Document | None:
 
 def members(text: str, container: Value) -> list[Value]:
     """The items of an array or the members of an object."""
-    keyed = text[container.start] == "{"
-    found, key = [], ""
+    # What the container already holds is used again, so that opening it level by level keeps one copy.
+    keyed = isinstance(container.data, dict)
+    known = list(container.data.values()) if keyed else container.data
+    keys, starts, ends = [], [], []
     at = _skip(text, container.start + 1)
     while at < container.end - 1:
         if keyed:
             end = _decode(text, at)[1]
-            key, at = text[at:end], _skip(text, end)
-        data, end = _decode(text, at)
-        found.append(Value(key, data, at, end))
+            keys.append(text[at:end])
+            at = _skip(text, end)
+        starts.append(at)
+        ends.append(end := _decode(text, at)[1])
         at = _skip(text, end)
-    return found
+    if len(known) < len(starts):  # It has a key twice.
+        known = [_decode(text, start)[0] for start in starts]
+    return list(map(Value, keys or repeat(""), known, starts, ends))
 
 
 def quote(data: Json) -> str:

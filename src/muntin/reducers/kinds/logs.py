@@ -1,7 +1,7 @@
 """Logs and listings: one example of each template with its count, the errors, and whatever is unusual."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -37,7 +37,7 @@ def survey(passages: Sequence[str], query: Query) -> Survey:
         lines = [passages[row] for row in rows]
         identical = len(set(lines)) == 1
         if len(rows) >= _REPEATED:
-            found.rare[rows] = oddities(zip(*map(str.split, lines), strict=False), len(rows))
+            found.rare[rows] = oddities(_columns(lines), len(rows))
             if identical or any(map(str.isalpha, template.split())):
                 found.notes[first] = f"{len(rows):,} lines in all are like the one above"
         # Every distinct error comes before the repeats of any.
@@ -61,3 +61,10 @@ def _templates(lines: Sequence[str]) -> dict[str, list[int]]:
     for rows in groups(shapes[: len(lines)]):
         merged.setdefault(" ".join(_VARIABLE.sub("*", lines[rows[0]]).split()), []).append(rows)
     return {template: sorted(chain.from_iterable(parts)) for template, parts in merged.items()}
+
+
+def _columns(lines: Sequence[str]) -> Iterator[list[str]]:
+    """The words that stand at the same place in every line. A list for each line would keep the collector busy."""
+    width = min(map(len, map(str.split, lines)))
+    words = [word for line in lines for word in line.split()[:width]]
+    return (words[column::width] for column in range(width))

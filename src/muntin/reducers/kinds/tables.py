@@ -24,7 +24,8 @@ class Row(NamedTuple):
 
 class Table(NamedTuple):
     delimiter: str
-    rows: list[Row]  # Only those of the usual width; the first is the header.
+    header: Row
+    rows: Iterator[Row]  # Only those as wide as the header. They are read as they are asked for.
 
 
 def read(lines: Sequence[str]) -> Table | None:
@@ -37,7 +38,8 @@ def read(lines: Sequence[str]) -> Table | None:
         # Statements end in their delimiter, sentences are wordy, and numbered lines start with a number.
         titles = [cell for cell in header if cell.strip()]
         if len(titles) >= 2 and all(len(title.split()) <= 6 for title in titles) and not titles[0].strip().isdigit():
-            return Table(delimiter, [row for row in _rows(lines, delimiter) if len(row.cells) == width])
+            rows = _rows_of_width(lines, delimiter, width)
+            return Table(delimiter, next(rows), rows)
     return None
 
 
@@ -50,18 +52,23 @@ def survey(passages: Sequence[str], query: Query) -> Survey:
     if table is None:  # Its rows are so long that they were cut.
         return logs.survey(passages, query)
     found = Survey(len(passages))
-    header, *rows = table.rows
     found.errors = alarms(passages, loose=True)
-    found.frame[: header.lines.stop] = 0.5
-    found.frame[header.lines] = 1
+    found.frame[: table.header.lines.stop] = 0.5
+    found.frame[table.header.lines] = 1
     found.rare[:] = 0.3  # A line that is no row: a total, a rule, a broken record.
-    columns = zip(*(row.cells for row in rows), strict=True)
-    found.rare[[row.lines.start for row in rows]] = oddities(columns, len(rows))
-    for lines, _ in rows:
-        if len(lines) > 1:
-            found.rare[lines[1:]] = 0
-            found.leads[lines] = np.roll(lines, 1)
+    starts, cells, width = [], [], len(table.header.cells)
+    for row in table.rows:
+        starts.append(row.lines.start)
+        cells += row.cells
+        if len(row.lines) > 1:
+            found.rare[row.lines[1:]] = 0
+            found.leads[row.lines] = np.roll(row.lines, 1)
+    found.rare[starts] = oddities((cells[column::width] for column in range(width)), len(starts))
     return found
+
+
+def _rows_of_width(lines: Sequence[str], delimiter: str, width: int) -> Iterator[Row]:
+    return (row for row in _rows(lines, delimiter) if len(row.cells) == width)
 
 
 def _rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
