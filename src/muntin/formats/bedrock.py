@@ -166,10 +166,11 @@ class Bedrock(Format):
                 if turns[-1].get("content") is not merged:
                     merged = list(turns[-1].get("content") or ())
                     turns[-1] = {**turns[-1], "content": merged}
+                later = item.get("content") or []
                 if results_only or message.wire is None:
-                    _join(merged, item.get("content") or [], label=_AFTER_OUTPUT)
+                    _join(merged, later, label=_AFTER_OUTPUT)
                 else:
-                    merged += item.get("content") or ()
+                    merged += later
         return turns
 
     def _spell(self, message: Message) -> list[Json]:
