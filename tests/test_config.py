@@ -69,7 +69,7 @@ def test_an_empty_file_gives_the_defaults(saved):
     assert load_policy(saved("# Nothing yet.\n")) == Policy()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_reads_the_same_however_it_was_saved(saved, encoding, newline):
     text = 'tail = 3\npin = ["""café\n注文"""]'.replace("\n", newline)
@@ -118,7 +118,8 @@ def test_a_fault_is_one_line_with_its_file_place_and_cause(saved, text, expected
 def test_a_file_that_cannot_be_read_is_named(saved, tmp_path):
     assert refusal("absent.toml") == "absent.toml: No such file or directory"
     assert refusal(tmp_path).startswith(f"{tmp_path}: ")
-    assert refusal(saved("tail = 1", "utf-16")) == "muntin.toml: not UTF-8 text; save it as UTF-8"
+    assert refusal(saved("tail = 1  # café", "cp1252")) == "muntin.toml: not UTF-8 text; save it as UTF-8"
+    assert refusal(saved("pin = " + "[" * 5_000)) == "muntin.toml: it is nested too deeply"
     assert "must be the path" in refusal({"tail": 1})
 
 

@@ -27,10 +27,11 @@ from muntin.formats.answers import read_refusal, read_usage
 from muntin.formats.spoken import read_spoken
 from muntin.formats.validator import faults
 from muntin.tokens.counters import counter
-from muntin.xray.files import parse_documents
 from muntin.xray.replay import replay
 from muntin.xray.runs import find_runs
-from muntin.xray.saved import requests_of
+from muntin.xray.saved import find_requests
+from muntin.xray.sources import Source
+from muntin.xray.tokens import inspect_tokens
 from muntin.xray.traces.report import inspect_traces
 
 ROOMY = 10**9
@@ -162,6 +163,22 @@ def translate_a_history(rng, engine, format):
     return "translated"
 
 
+def inspect_a_transcript(rng, engine):
+    saved = json.dumps(damaged_request(rng, rng.choice(wire.NAMES)), default=repr).encode()
+    assert is_json(inspect_tokens([Source("t.json", saved)]).to_dict())
+    return replayed(saved, budget=3_000)
+
+
+def replayed(saved, budget):
+    try:
+        runs = find_runs(find_requests("t.json", saved, None, None).requests)
+        assert replay(runs, budget, Policy(), lambda *_: None).scores["muntin"].over_budget == 0
+    except InputError as error:
+        assert str(error).startswith("t.json")
+        return "refused"
+    return "replayed"
+
+
 @pytest.mark.parametrize("format", wire.NAMES)
 def test_requests(format):
     fuzz(fit_a_request, 60, format)
@@ -170,6 +187,10 @@ def test_requests(format):
 @pytest.mark.parametrize("format", wire.NAMES)
 def test_histories_in_another_format(format):
     fuzz(translate_a_history, 15, format)
+
+
+def test_transcripts():
+    fuzz(inspect_a_transcript, 20)
 
 
 # Answers
@@ -289,15 +310,11 @@ def read_a_trace(rng, engine):
     saved = json.dumps(export, default=repr).encode()
     try:
         report = inspect_traces("t.json", saved, budget=100, policy=Policy(layers={"history": {"cap": 0.5}}))
-        assert is_json(report.to_dict())
-        if rng.random() < 0.9:
-            return "reported"
-        runs = find_runs(requests_of("t.json", parse_documents("t.json", saved), None, None).requests)
-        replay(runs, 250, Policy(), lambda *_: None)
     except InputError as error:
         assert str(error).startswith("t.json")
         return "refused"
-    return "replayed"
+    assert is_json(report.to_dict())
+    return replayed(saved, budget=250) if rng.random() < 0.1 else "reported"
 
 
 def test_traces():

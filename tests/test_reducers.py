@@ -253,6 +253,18 @@ def test_wrapped_json_keeps_its_wrapper_and_its_spellings():
     assert '{"price":1.50,"price":1e3,"name":"\\u00e9"}' in body
 
 
+@pytest.mark.parametrize("opening", ["\r", "\r\n ", "\ufeff"])
+def test_json_is_known_behind_any_white_space(opening):
+    assert orders()[217] in json.loads(seen(opening + json.dumps(orders())))
+
+
+def test_a_large_object_may_have_a_key_twice():
+    text = f'{{"log": {json.dumps(log())}, "log": {json.dumps(article())}, "code": 0}}'
+    shown = json.loads(seen(text, "Who kept the lighthouse?"), object_pairs_hook=list)
+    first, second = (value for key, value in shown if key == "log")
+    assert ("disk full" in first, "lighthouse keeper" in second, shown[-1]) == (True, True, ("code", 0))
+
+
 def test_protected_lines_and_records_come_first():
     assert len(re.findall(r"/items/1\d5 ", seen(log(), cap=450, protect=(r"/items/1\d5 ",)))) == 10
     assert '"name":"b321"' in seen(json.dumps(orders()), cap=120, protect=('"name": "b321"',))

@@ -1,5 +1,7 @@
 """Reads `muntin.toml`. docs/configuration.md describes the file."""
 
+import io
+import json
 import os
 import tomllib
 from collections.abc import Callable
@@ -26,7 +28,7 @@ def load(path: str | os.PathLike[str], build: Callable[[dict[str, Json]], T]) ->
     if not isinstance(path, str | os.PathLike) or not str(path):
         raise InputError(f"config must be the path of a TOML file, not {path!r:.60}")
     try:
-        return build(_parse(Path(path).expanduser().read_text(encoding="utf-8-sig")))
+        return build(_parse(Path(path).expanduser().read_bytes()))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -35,12 +37,15 @@ def load(path: str | os.PathLike[str], build: Callable[[dict[str, Json]], T]) ->
         raise InputError(f"{path}: {error}") from error
 
 
-def _parse(text: str) -> dict[str, Json]:
+def _parse(data: bytes) -> dict[str, Json]:
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()  # PowerShell's `>` writes UTF-16.
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         last_line = text.rstrip().count("\n") + 1
         raise InputError(str(error).replace("at end of document", f"at the end, line {last_line}")) from error
+    except RecursionError as error:
+        raise InputError("it is nested too deeply") from error
 
 
 def _policy(options: dict[str, Json]) -> Policy:

@@ -12,7 +12,7 @@ T = TypeVar("T")
 _KINDS: Mapping[type, str] = {
     str: "a string",
     int: "a whole number",
-    float: "a number",
+    float: "a decimal number",
     bool: "a boolean",
     list: "a list",
     dict: "an object",

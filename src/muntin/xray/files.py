@@ -12,7 +12,12 @@ from muntin.core.errors import InputError
 
 MAX_MEGABYTES = 100
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
-_VISIBLE = re.compile(r"\S")
+_VISIBLE = re.compile(r"[^\s\ufeff]")  # Files that were joined may each have had a byte order mark.
+_SLIPS = {  # By how the text goes on from a fault.
+    ("```",): "remove the Markdown fence",
+    ("//", "/*", "#"): "JSON has no comments",
+    ("'",): "JSON has no single quotes",
+}
 
 
 class Document(NamedTuple):
@@ -32,16 +37,16 @@ def json_files(paths: Iterable[Path]) -> list[Path]:
     for path in paths:
         found = [path]
         if path.is_dir():
-            found = sorted(file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES and file.is_file())
+            found = sorted(filter(_is_json_file, path.rglob("*")))
         if not found:
             raise InputError(f"{path}: the folder holds no file that ends in {', '.join(_SUFFIXES)}")
         files |= {file.absolute(): file for file in found}
     return list(files.values())
 
 
-def read_documents(path: Path) -> list[Document]:
-    """The JSON values of a file, or with the path `-`, of standard input. There is at least one."""
-    return parse_documents(name_of(path), read_file(path))
+def _is_json_file(path: Path) -> bool:
+    """On some disks and in archives, macOS keeps a file's attributes beside it as `._NAME`."""
+    return path.suffix.lower() in _SUFFIXES and not path.name.startswith("._") and path.is_file()
 
 
 def parse_documents(name: str, data: bytes) -> list[Document]:
@@ -51,10 +56,11 @@ def parse_documents(name: str, data: bytes) -> list[Document]:
     try:
         documents = list(_parse(data.decode(json.detect_encoding(data))))
     except json.JSONDecodeError as error:
-        cause = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise InputError(f"{name}: line {error.lineno}, column {error.colno}: not valid JSON: {cause}") from error
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"{name}: {place}: not valid JSON: {_cause(error)}") from error
     except UnicodeDecodeError as error:
-        raise InputError(f"{name}: byte {error.start:,} is not valid {error.encoding}; save it as UTF-8") from error
+        cause = f"byte {error.start:,} is not valid {error.encoding}"
+        raise InputError(f"{name}: {cause}; save it as UTF-8 text, not compressed") from error
     except ValueError as error:
         raise InputError(f"{name}: a number is too long to read") from error
     except RecursionError as error:
@@ -82,3 +88,13 @@ def _parse(text: str) -> Iterator[Document]:
         start = found.start()
         value, end = decoder.raw_decode(text, start)
         yield Document(value, line)
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip()
+    if not rest:
+        return "the file is cut short"
+    if before.endswith(",") and rest[0] in "]}":
+        return f"remove the comma before {rest[0]}"
+    slips = (slip for openings, slip in _SLIPS.items() if rest.startswith(openings))
+    return next(slips, error.msg.removesuffix(" at").removesuffix(" starting"))

@@ -5,13 +5,18 @@ from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
 
-from muntin.core.data import Json, fingerprint
+from muntin.core.data import Json, fingerprint, plain
 from muntin.core.messages import Message
 from muntin.core.policy import Policy
 from muntin.formats import Format
 from muntin.tokens.sizer import Sizer
 from muntin.window.head import Head
 from muntin.xray.reuse import legible
+
+
+def estimate(sizer: Sizer, counted: int) -> int:
+    """Where a tokenizer is not public, a count becomes the same cautious estimate that a fit starts from."""
+    return counted if sizer.exact else ceil(counted * sizer.profile.caution - 1e-9)
 
 
 class Item(NamedTuple):
@@ -42,8 +47,7 @@ class Measured:
         return "\n".join([item.text for item in self.items])
 
     def billed(self, counted: int) -> int:
-        """Where a tokenizer is not public, a count becomes the same cautious estimate that a fit starts from."""
-        return ceil(counted * self.head.sizer.profile.caution - 1e-9)
+        return estimate(self.head.sizer, counted)
 
     def cached_after(self, before: "Measured | None") -> int:
         """The tokens that a prefix cache would serve, if it held the request before this one."""
@@ -69,7 +73,7 @@ class Meter:
         self._last: Measured | None = None
 
     def measure(self, body: Mapping[str, Json]) -> Measured:
-        outer, history, _ = self._format.split(body)
+        outer, history, offset = self._format.split(body)
         last = self._last
         if last and outer == self._outer:
             head = last.head
@@ -78,12 +82,13 @@ class Meter:
             head = Head(envelope, Sizer.of(envelope.model, self._policy))
         known = last.items if last and last.head.sizer == head.sizer else ()
         items = [
-            known[n] if n < len(known) and known[n].wire == wire else self._item(wire, head.sizer)
+            known[n] if n < len(known) and known[n].wire == wire else self._item(wire, offset + n, head.sizer)
             for n, wire in enumerate(history)
         ]
         self._outer, self._last = outer, Measured(head, items)
         return self._last
 
-    def _item(self, wire: Json, sizer: Sizer) -> Item:
-        message = self._format.decode(wire, self._format.field)
+    def _item(self, wire: Json, number: int, sizer: Sizer) -> Item:
+        place = f"{self._format.field}[{number}]"
+        message = self._format.decode(plain(wire, place), place)
         return Item(wire, fingerprint(self._format.canonical(wire)), message, sizer.message(message), legible(message))

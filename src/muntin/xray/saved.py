@@ -9,7 +9,7 @@ from typing import NamedTuple
 from muntin.core.data import Json
 from muntin.core.errors import InputError
 from muntin.formats import FORMATS, Format, resolve
-from muntin.xray.files import Document, name_of, read_documents
+from muntin.xray.files import Document, name_of, parse_documents, read_file
 from muntin.xray.traces.exchange import FORMAT as TRACED
 from muntin.xray.traces.exports import holds_traces
 from muntin.xray.traces.handover import traced_requests
@@ -50,11 +50,13 @@ def at(place: str) -> Iterator[None]:
 
 
 def read_requests(path: Path, format: str | None, model: str | None) -> Found:
-    return requests_of(name_of(path), read_documents(path), format, model)
+    """Those of a file, or with the path `-`, of standard input."""
+    return find_requests(name_of(path), read_file(path), format, model)
 
 
-def requests_of(name: str, documents: Sequence[Document], format: str | None, model: str | None) -> Found:
-    """Every request or conversation of a file, at least one. `model` is lent to those that name none."""
+def find_requests(name: str, data: bytes, format: str | None, model: str | None) -> Found:
+    """Every request or conversation in a file's bytes, at least one. `model` is lent to those that name none."""
+    documents = parse_documents(name, data)
     if not holds_traces(documents):
         return Found(requests_in(name, documents, format, model))
     traced, incomplete = traced_requests(name, documents)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from heapq import nlargest
 from itertools import accumulate, islice, pairwise
-from math import ceil
 from typing import Literal, NamedTuple
 
 from muntin.core.data import Json
@@ -16,9 +15,10 @@ from muntin.core.policy import Policy
 from muntin.formats import FORMATS, Format
 from muntin.tokens.counters import counter
 from muntin.tokens.profiles import Profile, profile
+from muntin.tokens.sizer import Sizer
 from muntin.xray.boundaries import Piece, pieces
 from muntin.xray.files import parse_documents
-from muntin.xray.meter import Measured, Meter
+from muntin.xray.meter import Measured, Meter, estimate
 from muntin.xray.prices import cached_cost, uncached_cost
 from muntin.xray.saved import at, requests_in
 from muntin.xray.sources import Source
@@ -189,7 +189,7 @@ def _counted(read: _Read, profiles: Mapping[str, Profile], policy: Policy) -> Co
         sizes = {model: _request_size(request, model, policy) for model in profiles}
         return Counted(read.name, "request", len(read.text), request.format.name, "", sizes)
     counts = {name: counter(name)(read.text) for name in {known.encoding for known in profiles.values()}}
-    sizes = {model: Size(ceil(counts[it.encoding] * it.caution - 1e-9), {}) for model, it in profiles.items()}
+    sizes = {model: Size(estimate(Sizer(it), counts[it.encoding]), {}) for model, it in profiles.items()}
     return Counted(read.name, "extracted" if read.extracted else "text", len(read.text), None, read.note, sizes)
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import ceil
 from typing import NamedTuple
 
 from muntin.core.policy import Policy
 from muntin.tokens.sizer import Sizer
-from muntin.xray.meter import Meter
+from muntin.xray.meter import Meter, estimate
 from muntin.xray.traces.activity import Activity
 from muntin.xray.traces.calls import ModelCall, ToolUse
 from muntin.xray.traces.exchange import FORMAT
@@ -57,5 +56,4 @@ def size_uses(activity: Activity, policy: Policy) -> Iterator[SizedUse]:
 
 def _count(text: str, model: str, policy: Policy) -> Size:
     sizer = Sizer.of(model, policy)
-    scale = 1 if sizer.exact else sizer.profile.caution
-    return Size(ceil(sizer.count(text) * scale - 1e-9), estimated=not sizer.exact)
+    return Size(estimate(sizer, sizer.count(text)), estimated=not sizer.exact)
