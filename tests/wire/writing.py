@@ -200,6 +200,10 @@ class Run:
         self.turns: tuple[User | Step, ...] = ()
 
     def __iter__(self) -> Iterator[dict]:
+        return map(copy.deepcopy, self.growing())
+
+    def growing(self) -> Iterator[dict]:
+        """One body, as it stands before each step."""
         writer, turns = WRITERS[self.format], self.conversation.turns
         body = writer.body(self.conversation)
         history = body[FIELDS[self.format]]
@@ -212,12 +216,12 @@ class Run:
                     history.append(message)
                 continue
             self.sent, self.turns = body, turns[:number]
-            yield copy.deepcopy(body)
+            yield body
             if turn is not None:
                 history += writer.reply(turn, number, self.sent)
                 history += writer.results(turn, number) if turn.calls else []
 
 
 def build(format: str, conversation: Conversation) -> dict:
-    *_, last = Run(format, conversation)
-    return last
+    *_, last = Run(format, conversation).growing()
+    return copy.deepcopy(last)
