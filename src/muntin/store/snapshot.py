@@ -19,7 +19,7 @@ class Snapshot:
     def __init__(self, path: Path) -> None:
         self._path = path
         with self._guard():
-            self._connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", WAIT_SECONDS, uri=True)
+            self._connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", timeout=WAIT_SECONDS, uri=True)
         try:
             list(self.rows("BEGIN"))
             if not format_of(str(path), *next(self.rows(IDENTITY))):
