@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import wire
+from damage import containers
 from wire import Call, Conversation, Step, User
 
 from muntin import InputError
@@ -42,13 +43,6 @@ def parts(messages):
 
 def note(text):
     return Message("user", (Text(text),))
-
-
-def containers(value):
-    if isinstance(value, dict | list):
-        yield value
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from containers(item)
 
 
 @every_format

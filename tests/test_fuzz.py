@@ -27,6 +27,7 @@ from muntin.formats.answers import read_refusal, read_usage
 from muntin.formats.spoken import read_spoken
 from muntin.formats.validator import faults
 from muntin.tokens.counters import counter
+from muntin.xray.album import Album
 from muntin.xray.replay import replay
 from muntin.xray.runs import find_runs
 from muntin.xray.saved import find_requests
@@ -130,7 +131,8 @@ def fit_a_request(rng, engine, format):
         assert repr(request) == before
     sent, report = fitted.request, fitted.report
     assert report.tokens <= budget
-    assert is_json(report.to_dict())
+    (album := Album()).add(None, fitted)
+    assert is_json([report.to_dict(), album.to_data()])
     assert is_json(sent) or not is_json(request)
     assert repr(engine.fit(request, format=report.format, **options).request) == repr(sent)
     if accepted:

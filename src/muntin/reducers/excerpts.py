@@ -7,17 +7,13 @@ from typing import NamedTuple
 
 from muntin.reducers.focus import Query
 from muntin.reducers.kinds import prose, recognise
+from muntin.reducers.markers import notice
 from muntin.text import Span, sentences
 
 CUT = "[…]"  # Stands for part of a line.
 
 _WRAPPER = re.compile(r"</?\w+>(?:-?\d+</\w+>)?\s*$|.{0,30}\b(?:exit|return)\D{0,20}\d+\W*$", re.IGNORECASE)
 _BLANKS = 40  # Characters of whitespace between two passages that are shown rather than marked.
-
-
-def notice(ref: str, *remarks: str) -> str:
-    """The one marker that names the ref."""
-    return f"[muntin: {', '.join(filter(None, remarks)) or 'shortened'}; ref {ref}]"
 
 
 class Grain(NamedTuple):

@@ -1,8 +1,7 @@
 """JSON with the keys that its records repeat written once."""
 
-from muntin.reducers.excerpts import notice
-from muntin.reducers.records import signed
-from muntin.reducers.syntax import Document, Value, members, minify
+from muntin.reducers.markers import marked, notice
+from muntin.reducers.syntax import Document, Value, members, spelt
 
 _FEWEST = 4  # Records.
 _DEEPEST = 4
@@ -14,15 +13,15 @@ def factored(text: str, document: Document, ref: str, remark: str) -> str | None
         return None
     [root] = document.values
     body = _factor(text, root, 0)
-    if body == minify(text[root.start : root.end]):
+    if body == spelt(text, root):
         return None
     marker = notice(ref, remark, "all records are here, and arrays of objects are shown as columns and rows")
-    return document.before + signed(body, marker) + document.after
+    return document.before + marked(body, marker) + document.after
 
 
 def _factor(text: str, value: Value, depth: int) -> str:
     if depth > _DEEPEST or not isinstance(value.data, dict | list):
-        return minify(text[value.start : value.end])
+        return spelt(text, value)
     inner = members(text, value)
     if isinstance(value.data, dict):
         return "{" + ",".join(f"{member.key}:{_factor(text, member, depth + 1)}" for member in inner) + "}"

@@ -9,7 +9,7 @@ import numpy as np
 from muntin.core.data import Json
 from muntin.reducers.savings import strip_escapes
 from muntin.reducers.survey import Ranks, containing
-from muntin.reducers.syntax import find_document, minify
+from muntin.reducers.syntax import find_document, spelt
 
 _ENDS = 8_000  # Characters read at each end of an output: that is where verdicts are.
 _EDGE = 30  # Lines.
@@ -55,7 +55,7 @@ def failure(text: str) -> str | None:
     if len(text) <= 2 * _ENDS and (document := find_document(text)) and len(document.values) == 1:
         value = document.values[0]
         if _reports_error(value.data):
-            return minify(text[value.start : value.end])[:_LINE]
+            return spelt(text, value)[:_LINE]
     ends = text if len(text) <= 2 * _ENDS else text[:_ENDS] + "\n" + text[-_ENDS:].partition("\n")[2]
     lines = [line[:_LINE].rstrip() for line in strip_escapes(ends).split("\n") if line.strip()]
     status = _STATUS.search("\n".join(lines[:2] + lines[-2:]))

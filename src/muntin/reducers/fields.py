@@ -6,10 +6,9 @@ import json
 from collections.abc import Sequence
 from itertools import chain
 
-from muntin.reducers.excerpts import notice
 from muntin.reducers.kinds import tables
-from muntin.reducers.records import signed
-from muntin.reducers.syntax import Document, Value, find_document, members, minify, quote
+from muntin.reducers.markers import marked, notice
+from muntin.reducers.syntax import Document, Value, find_document, members, quote, spelt
 
 SUMMARY = "only chosen fields are shown"
 
@@ -28,7 +27,7 @@ def keep_fields(text: str, fields: Sequence[str], ref: str) -> str:
     body = _project_json(text, document, fields)
     if body is None:
         return text
-    body = f"{quote(marker)}\n{body}" if len(document.values) > 1 else signed(body, marker)
+    body = f"{quote(marker)}\n{body}" if len(document.values) > 1 else marked(body, marker)
     return document.before + body + document.after
 
 
@@ -44,8 +43,8 @@ def unmarked(text: str, ref: str) -> str:
 def _project_json(text: str, document: Document, fields: Sequence[str]) -> str | None:
     paths = [tuple(field.split(".")) for field in fields] + [(field,) for field in fields if "." in field]
     picked = [_pick(text, value, paths, 0) for value in document.values]
-    whole = [_spelt(text, value) for value in document.values]
-    kept = [chosen or spelt for chosen, spelt in zip(picked, whole, strict=True)]
+    whole = [spelt(text, value) for value in document.values]
+    kept = [chosen or unpicked for chosen, unpicked in zip(picked, whole, strict=True)]
     if kept == whole:
         return None
     out, done = [], document.values[0].start
@@ -62,7 +61,7 @@ def _pick(text: str, value: Value, paths: list[tuple[str, ...]], depth: int) -> 
     inner = members(text, value)
     if isinstance(value.data, list):
         items = [_pick(text, item, paths, depth + 1) for item in inner]
-        blanks = ("{}" if isinstance(item.data, dict) else _spelt(text, item) for item in inner)
+        blanks = ("{}" if isinstance(item.data, dict) else spelt(text, item) for item in inner)
         return f"[{','.join(item or blank for item, blank in zip(items, blanks, strict=True))}]" if any(items) else None
 
     reached = [_follow(text, member, paths, depth) for member in inner]
@@ -72,7 +71,7 @@ def _pick(text: str, value: Value, paths: list[tuple[str, ...]], depth: int) -> 
     ]
     if not any(reached) and any(below):
         reached = [
-            shown or (None if isinstance(member.data, dict | list) else _spelt(text, member))
+            shown or (None if isinstance(member.data, dict | list) else spelt(text, member))
             for member, shown in zip(inner, below, strict=True)
         ]
     elif depth == 0:
@@ -88,12 +87,8 @@ def _follow(text: str, member: Value, paths: list[tuple[str, ...]], depth: int) 
     name = json.loads(member.key)
     rests = [path[1:] for path in paths if path[0] == name]
     if () in rests:
-        return _spelt(text, member)
+        return spelt(text, member)
     return _pick(text, member, rests, depth + 1) if rests else None
-
-
-def _spelt(text: str, value: Value) -> str:
-    return minify(text[value.start : value.end])
 
 
 def _project_table(text: str, fields: Sequence[str]) -> str | None:

@@ -10,12 +10,13 @@ from itertools import chain, compress
 import numpy as np
 
 from muntin.core.data import Json
-from muntin.reducers.excerpts import Excerpt, Grain, notice
+from muntin.reducers.excerpts import Excerpt, Grain
 from muntin.reducers.failures import alarms
 from muntin.reducers.focus import Query
+from muntin.reducers.markers import marked, notice
 from muntin.reducers.oddities import oddities
 from muntin.reducers.survey import Survey
-from muntin.reducers.syntax import Document, Value, members, minify, quote
+from muntin.reducers.syntax import Document, Value, members, quote, spelt
 
 _DEEPEST = 16  # Each level that is opened is parsed again. What lies deeper is kept or left out whole.
 _LABEL = 120  # Characters in a field that may be what identifies its object.
@@ -34,14 +35,6 @@ class _Node:
     starts: list[int] = field(default_factory=list)  # Each value's first passage, and then the end.
     opened: dict[int, "_Node"] = field(default_factory=dict)
     excerpt: Excerpt | None = None
-
-
-def signed(body: str, marker: str) -> str:
-    """A minified object, array or string with a marker as its first member."""
-    if body[0] == '"':
-        return quote(marker + "\n")[:-1] + body[1:]
-    member = f'"muntin":{quote(marker)}' if body[0] == "{" else quote(marker)
-    return body[0] + member + ("," if len(body) > 2 else "") + body[1:]
 
 
 class Records:
@@ -70,14 +63,14 @@ class Records:
 
     def shown(self, passage: int) -> str:
         value = self._whole[passage]
-        return f"{value.key}:{self._spelt(value)}" if value else quote(self.passages[passage])
+        return f"{value.key}:{spelt(self._text, value)}" if value else quote(self.passages[passage])
 
     def render(self, chosen: Sequence[int], ref: str, remark: str) -> str:
         marker = notice(ref, remark, "gaps are marked in place" if len(chosen) < len(self.passages) else "")
         if self._lines:
             body = "\n".join([quote(marker), *self._members(self._root, chosen)])
         else:
-            body = signed(self._node(self._root, chosen), marker)
+            body = marked(self._node(self._root, chosen), marker)
         return self._document.before + body + self._document.after
 
     def _open(self, value: Value, depth: int) -> _Node:
@@ -93,14 +86,14 @@ class Records:
         self._nodes.append(node := _Node(len(self.passages), bool(values and values[0].key), values))
         for place, value in enumerate(values):
             node.starts.append(len(self.passages))
-            spelt = self._text[value.start : value.end]
-            large = len(spelt) - 2 * spelt.count("  ") > self._grain.whole  # Indentation will not be shown.
+            written = self._text[value.start : value.end]
+            large = len(written) - 2 * written.count("  ") > self._grain.whole  # Indentation will not be shown.
             if large and depth < _DEEPEST and isinstance(value.data, dict | list | str):
                 node.opened[place] = self._open(value, depth + 1)
                 continue
             self._whole.append(value)
             # Escapes would hide words from the ranker.
-            words = spelt if "\\" not in spelt else quote(value.data).replace("\\n", " ").replace("\\t", " ")
+            words = written if "\\" not in written else quote(value.data).replace("\\n", " ").replace("\\t", " ")
             self.passages.append(f"{value.key}: {words}" if value.key else words)
         node.starts.append(len(self.passages))
         return node
@@ -143,7 +136,7 @@ class Records:
             if place < len(node.values):
                 value = node.values[place]
                 inside = chosen[bisect_left(chosen, node.starts[place]) : bisect_left(chosen, node.starts[place + 1])]
-                shown = self._node(node.opened[place], inside) if place in node.opened else self._spelt(value)
+                shown = self._node(node.opened[place], inside) if place in node.opened else spelt(self._text, value)
                 yield f"{value.key}:{shown}" if node.keyed else shown
         if node.keyed and len(places) < len(node.values):
             yield f'"…":{quote(_key_gap(node.values, set(places), named=bool(chosen)))}'
@@ -160,9 +153,6 @@ class Records:
     @cached_property
     def _line_ends(self) -> list[int]:
         return [found.start() for found in re.finditer("\n", self._text)]
-
-    def _spelt(self, value: Value) -> str:
-        return minify(self._text[value.start : value.end])
 
 
 def _key_gap(values: list[Value], kept: set[int], *, named: bool) -> str:

@@ -45,24 +45,7 @@ def reduce(text: str, cap: int, count: Count, *, focus: Focus, policy: ToolPolic
     # Whoever opens a page as a file is working on its markup.
     as_source = _PAGE_FILE.search(focus.arguments) is not None and "://" not in focus.arguments
     view = _view(text, document, query, _grain(text, cap, count), as_source=as_source)
-    survey = view.survey
-    scores = relevance(view.passages, survey, query, telling=True)
-    protected = np.zeros(len(scores))
-    for pattern in map(re.compile, policy.protect):
-        protected[[at for at, passage in enumerate(view.passages) if pattern.search(passage)]] = 1
-    values = _interleave(
-        view.passages,
-        (protected, 1e12),
-        (survey.frame, 100),
-        (survey.named, 6),
-        (np.where(scores >= _STRONG, scores, 0), 6),
-        (survey.errors, 4),
-        (survey.rare, 2),
-        (survey.outline, 2),
-        (scores, 2),
-        (survey.filler, 0.1),
-    )
-    return _fill(view, values, cap, count, ref, remark)
+    return _fill(view, _worth(view, query, policy.protect), cap, count, ref, remark)
 
 
 def search(text: str, query: str, cap: int, count: Count, *, ref: str) -> str:
@@ -106,6 +89,27 @@ def _view(text: str, document: Document | None, query: Query, grain: Grain, *, a
     if html.is_page(text) and not as_source and (visible := html.visible_text(text)).strip():
         return Excerpt(visible, query, grain, markup_removed=True)
     return Excerpt(text, query, grain)
+
+
+def _worth(view: Excerpt | Records, query: Query, protect: Sequence[str]) -> Ranks:
+    """Every reason to keep a passage, each with its share of the room."""
+    survey = view.survey
+    scores = relevance(view.passages, survey, query, telling=True)
+    protected = np.zeros(len(scores))
+    for pattern in map(re.compile, protect):
+        protected[[at for at, passage in enumerate(view.passages) if pattern.search(passage)]] = 1
+    return _interleave(
+        view.passages,
+        (protected, 1e12),
+        (survey.frame, 100),
+        (survey.named, 6),
+        (np.where(scores >= _STRONG, scores, 0), 6),
+        (survey.errors, 4),
+        (survey.rare, 2),
+        (survey.outline, 2),
+        (scores, 2),
+        (survey.filler, 0.1),
+    )
 
 
 def _interleave(passages: Sequence[str], *rankings: tuple[Ranks, float]) -> Ranks:

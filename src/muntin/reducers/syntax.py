@@ -62,6 +62,10 @@ def find_document(text: str) -> Document | None:
     return None
 
 
+def spelt(text: str, value: Value) -> str:
+    return minify(text[value.start : value.end])
+
+
 def members(text: str, container: Value) -> list[Value]:
     """The items of an array or the members of an object."""
     # What the container already holds is used again, so that opening it level by level keeps one copy.
