@@ -23,7 +23,7 @@ def spawn(function: Callable[[], T]) -> Future[T]:
     """Call a function on a daemon thread of its own, with the caller's context variables."""
     future: Future[T] = Future()
     run = contextvars.copy_context().run
-    threading.Thread(target=run, args=(_settle, future, function), name="muntin-worker", daemon=True).start()
+    threading.Thread(target=run, args=(_settle, future, function), name="muntin-call", daemon=True).start()
     return future
 
 

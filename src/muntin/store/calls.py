@@ -8,19 +8,8 @@ from muntin.core.data import Json, fingerprint
 from muntin.core.history import Owner
 from muntin.core.messages import Usage
 from muntin.store.database import Database
-from muntin.store.log import StoredReport
-from muntin.store.sql import OWNED, batches, slots, thaw
-
-
-class Whose(NamedTuple):
-    """An owner, or without a user, all those of a tenant."""
-
-    tenant: str
-    user: str | None
-
-    @property
-    def condition(self) -> tuple[str, tuple[str, ...]]:
-        return ("tenant = ?", (self.tenant,)) if self.user is None else (OWNED, (self.tenant, self.user))
+from muntin.store.log import StoredReport, read_reports
+from muntin.store.sql import OWNED, Whose, batches, slots, thaw
 
 
 class CallKey(NamedTuple):
@@ -62,12 +51,7 @@ def calls_in(database: Database, owner: Owner, conversation: str, thread: str, l
 
 
 def report_of(database: Database, owner: Owner, call: CallKey) -> StoredReport | None:
-    rows = database.rows(
-        "SELECT r.created, conversation, view, source, head, r.body FROM reports r"
-        f" JOIN views USING (tenant, user_id) WHERE {OWNED} AND id = view AND r.created = ? AND view = ?",
-        (*owner, *call),
-    )
-    return StoredReport._make((*rows[0][:-1], thaw(rows[0][-1]))) if rows else None
+    return next(iter(read_reports(database, owner, "r.created = ? AND view = ?", *call)), None)
 
 
 def openings(database: Database, tenant: str, calls: Collection[StoredCall]) -> dict[str, tuple[str, Json]]:

@@ -11,21 +11,21 @@ from muntin.store.events import FORGOTTEN, RETRACTION
 from muntin.store.migrations import TABLES
 from muntin.store.pruning import drop_blocks
 from muntin.store.shelves import Shelf
-from muntin.store.sql import OWNED, Transaction, freeze, thaw
+from muntin.store.sql import OWNED, Transaction, Whose, freeze, thaw
 
 _EVENT = f"{OWNED} AND session = ? AND number = ?"
 
 
 def erase(db: Transaction, tenant: str, user: str | None) -> None:
     """Delete the rows of a user, or with None of a whole tenant, from every table that the schema has."""
-    whose, names = _whose(tenant, user)
+    whose, names = Whose(tenant, user).condition
     for table in TABLES:
         db.execute(f"DELETE FROM {table} WHERE {whose}", names)
     note_erasure(db, tenant, user)
 
 
 def shelves_of(db: Transaction, tenant: str, user: str | None) -> list[Shelf]:
-    whose, names = _whose(tenant, user)
+    whose, names = Whose(tenant, user).condition
     return list(map(Shelf._make, db.execute(f"SELECT tenant, user_id, shelf FROM shelves WHERE {whose}", names)))
 
 
@@ -86,7 +86,3 @@ def sweep_markers(db: Transaction, owner: Owner, cutoff: int) -> None:
         f" (SELECT max(number) FROM events AS log WHERE {OWNED} AND log.session = events.session)",
         (*owner, FORGOTTEN, cutoff, *owner),
     )
-
-
-def _whose(tenant: str, user: str | None) -> tuple[str, tuple[str, ...]]:
-    return ("tenant = ?", (tenant,)) if user is None else (OWNED, (tenant, user))

@@ -7,10 +7,10 @@ from typing import Any
 from muntin.core.data import Json
 from muntin.core.events import from_ticks
 from muntin.core.history import Owner
-from muntin.store.calls import Whose, calls_before
+from muntin.store.calls import calls_before
 from muntin.store.database import Database
 from muntin.store.pruning import shown_blocks
-from muntin.store.sql import BATCH, OWNED, batches, slots, thaw
+from muntin.store.sql import BATCH, OWNED, Whose, batches, slots, thaw
 
 
 def logs(database: Database, owner: Owner) -> list[str]:

@@ -16,7 +16,7 @@ RETRY_SECONDS: tuple[float, ...] = (5, 30, 180, 900)  # The wait after each fail
 
 Effect: TypeAlias = Callable[[Transaction], None]  # Writes a job's result, in the transaction that ends the job.
 
-_ONE = "tenant = ? AND user_id = ? AND kind = ? AND id = ?"
+_ONE = f"{OWNED} AND kind = ? AND id = ?"
 _LONGEST_ERROR = 300
 
 
@@ -147,7 +147,7 @@ class Jobs:
         """A conversation's jobs whose last attempt failed, whether or not they will be tried again."""
         rows = self._database.rows(
             "SELECT tenant, user_id, kind, id, thread, body, error, state FROM jobs"
-            " WHERE tenant = ? AND user_id = ? AND thread = ? AND state IN ('waiting', 'failed') AND error IS NOT NULL",
+            f" WHERE {OWNED} AND thread = ? AND state IN ('waiting', 'failed') AND error IS NOT NULL",
             (*owner, thread),
         )
         return [Failure(_job(*job), error, state == "failed") for *job, error, state in rows]

@@ -133,13 +133,8 @@ class Log:
 
     def reports(self, owner: Owner, conversation: str | None, before: int, limit: int) -> list[StoredReport]:
         """Newest first."""
-        rows = self._database.rows(
-            "SELECT r.created, conversation, view, source, head, r.body FROM reports r"
-            f" JOIN views USING (tenant, user_id) WHERE {OWNED} AND id = view AND r.created < ?"
-            " AND conversation = coalesce(?, conversation) ORDER BY r.created DESC LIMIT ?",
-            (*owner, before, conversation, limit),
-        )
-        return [StoredReport._make((*row[:-1], thaw(row[-1]))) for row in rows]
+        newest = "r.created < ? AND conversation = coalesce(?, conversation) ORDER BY r.created DESC LIMIT ?"
+        return read_reports(self._database, owner, newest, before, conversation, limit)
 
     def record(self, record: Record) -> bool:
         """Store one fit, whole or not at all. False if what it builds on has expired."""
@@ -183,6 +178,15 @@ class Log:
                 (*owner, now, thread, record.conversation, view.id, report),
             )
         return True
+
+
+def read_reports(database: Database, owner: Owner, condition: str, *values: object) -> list[StoredReport]:
+    rows = database.rows(
+        "SELECT r.created, conversation, view, source, head, r.body FROM reports r"
+        f" JOIN views USING (tenant, user_id) WHERE {OWNED} AND id = view AND {condition}",
+        (*owner, *values),
+    )
+    return [StoredReport._make((*row, thaw(body))) for *row, body in rows]
 
 
 class _Room:

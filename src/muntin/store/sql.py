@@ -1,7 +1,7 @@
 """What all tables are read and written with."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from muntin.core.data import Json, dumps, loads
 from muntin.core.errors import StoreError
@@ -11,6 +11,17 @@ T = TypeVar("T")
 OWNED = "tenant = ? AND user_id = ?"
 BATCH = 500  # Values in one IN list.
 DAMAGED_ROW = "a stored row is damaged; restore a backup, or forget the user or tenant that it belongs to"
+
+
+class Whose(NamedTuple):
+    """An owner, or without a user, all those of a tenant."""
+
+    tenant: str
+    user: str | None
+
+    @property
+    def condition(self) -> tuple[str, tuple[str, ...]]:
+        return ("tenant = ?", (self.tenant,)) if self.user is None else (OWNED, (self.tenant, self.user))
 
 
 class Result(Protocol):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from muntin.core.history import Owner
 from muntin.store.database import Database
-from muntin.store.sql import BATCH, Transaction
+from muntin.store.sql import OWNED, Transaction, batches, slots
 
 
 class Source(NamedTuple):
@@ -24,11 +24,10 @@ def save_summary(db: Transaction, owner: Owner, thread: str, source: Source, tex
 
 def find_summaries(database: Database, owner: Owner, sources: Sequence[Source]) -> dict[Source, str]:
     found: dict[Source, str] = {}
-    for start in range(0, len(sources), BATCH):
-        lasts = [source.last for source in sources[start : start + BATCH]]
+    for lasts in batches([source.last for source in sources]):
         rows = database.rows(
             "SELECT first_entry, last_entry, body FROM summaries"
-            f" WHERE tenant = ? AND user_id = ? AND last_entry IN ({', '.join('?' * len(lasts))})",
+            f" WHERE {OWNED} AND last_entry IN ({slots(len(lasts))})",
             (*owner, *lasts),
         )
         found |= {Source(first, last): text for first, last, text in rows}

@@ -15,7 +15,8 @@ from muntin.engine.audit import Auditor, Seen, figures_of
 from muntin.engine.proxying import bill
 from muntin.formats import FORMATS
 from muntin.store import calls as stored
-from muntin.store.calls import CallKey, StoredCall, Whose
+from muntin.store.calls import CallKey, StoredCall
+from muntin.store.sql import Whose
 from muntin.tokens.profiles import Profile
 from muntin.tokens.sizer import Sizer
 from muntin.xray.window import preview
