@@ -181,6 +181,8 @@ def write_as_room_is_made(store):
                 try:
                     with room(size):
                         write(engine)
+                        with suppress(StoreError):  # The work that it has queued meets the same disk.
+                            engine.flush(PATIENCE)
                     break
                 except StoreError as error:
                     causes.append(str(error))
