@@ -1,0 +1,1 @@
+"""The public data sets, read in the forms that their publishers give."""

@@ -1,0 +1,34 @@
+"""The file of figures: for each suite and subject, what was measured, and with which version on which machine."""
+
+import json
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from .scoring import Figures
+from .subjects import SUBJECTS
+
+Record = dict[str, Any]
+
+
+def read(path: Path) -> Record:
+    record: Record = json.loads(path.read_bytes())
+    return record
+
+
+def results(record: Record, suite: str) -> dict[str, Figures]:
+    """By subject, with Muntin first."""
+    measured = record["suites"].get(suite, {})
+    return {subject: measured[subject] for subject in SUBJECTS if subject in measured}
+
+
+def add(path: Path, suite: str, subject: str, figures: Figures) -> None:
+    """Save one result at once, in the place of any earlier one, so that an interrupted run keeps what it has."""
+    record: Record = read(path) if path.exists() else {"machine": "", "versions": {}, "suites": {}}
+    python = f"Python {platform.python_version()}"
+    record["machine"] = f"{platform.system()}, {os.cpu_count()} {platform.machine()} cores, {python}"
+    record["versions"][SUBJECTS[subject].package] = version(SUBJECTS[subject].package)
+    record["suites"].setdefault(suite, {})[subject] = {name: round(value, 5) for name, value in figures.items()}
+    path.write_text(json.dumps(record, indent=1, sort_keys=True) + "\n", encoding="utf-8")
