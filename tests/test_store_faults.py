@@ -272,8 +272,10 @@ def test_a_locked_store(store, monkeypatch):
 
 def test_a_locked_postgresql(copied, monkeypatch):
     monkeypatch.setattr("muntin.store.postgres._SETTINGS", {"lock_timeout": "10ms"})
-    with closing(open_database(copied)) as other, opened(copied) as engine, other.transaction():
-        check_refuses_every_write(engine, "lock timeout")
+    with closing(open_database(copied)) as other, opened(copied) as engine:
+        with other.transaction():
+            check_refuses_every_write(engine, "lock timeout")
+        assert [one.number for one in SINGLE["append"](engine)] == [11, 12]
 
 
 def test_reads_go_on_while_a_write_waits_for_a_lock(store):
