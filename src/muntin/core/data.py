@@ -27,7 +27,7 @@ def plain(value: object, place: str, depth: int = 0) -> Json:
         return value
     if depth > MAX_NESTING:
         raise InputError(f"{place} is nested more than {MAX_NESTING} levels deep")
-    if type(value) is dict and _ONLY_TEXT.issuperset(map(type, value)):  # As nearly all are.
+    if type(value) is dict and _ONLY_TEXT.issuperset(map(type, value)) and _BYTES not in value:  # As nearly all are.
         given = value.items()
         return {intern(k): plain(item, place, depth + 1) for k, item in given if type(item) is str or is_given(item)}
     if type(value) is list:

@@ -1,5 +1,6 @@
 """Cuts messages into passages small enough to quote, and finds the facts in them: whole lines, and names."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Literal, TypeAlias
 
-from muntin.core.data import Json, dumps, loads, strings
+from muntin.core.data import Json, dumps, strings
 from muntin.core.history import Entry, once_per_entry
 from muntin.core.messages import Text, ToolCall, ToolResult
 from muntin.core.quoting import defuse, inline
@@ -178,8 +179,8 @@ def _records(text: str, part: int) -> list[Passage]:
     if not text.lstrip().startswith(("{", "[")):
         return []
     try:
-        records = list(islice(_flatten(loads(text), ""), _MOST_RECORDS))
-    except (ValueError, TypeError, RecursionError):
+        records = list(islice(_flatten(json.loads(text), ""), _MOST_RECORDS))
+    except (ValueError, RecursionError):
         return []
     found: list[Passage] = []
     for path, fields in records:
