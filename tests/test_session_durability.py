@@ -9,11 +9,13 @@ import chat
 from forking import FORKS
 
 from muntin import Engine, Policy
+from muntin.memory import turns
 
-POLICY = Policy(embedder="none", llm=None, counter=len)  # Loading a vocabulary would take most of a writer's life.
+POLICY = Policy(embedder="none", llm=None)
 
 
 def append_pairs(store, name, numbers, acknowledge):
+    turns.counter = lambda: len  # Loading a vocabulary would take most of this process's life.
     session = Engine(store, policy=POLICY).session("shared", user="ada")
     for n in numbers:
         session.append([chat.user(f"{name} {n}"), chat.reply(f"{name} {n}")], key=f"{name} {n}")
