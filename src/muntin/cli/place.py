@@ -26,12 +26,14 @@ class Place:
 
     def existing(self, remedy: str, *, for_any_tenant: bool = False) -> "Place":
         """So that a mistyped path is an error, and leaves no empty store behind."""
+        from muntin.store.files import TENANT
         from muntin.store.urls import address, is_url
 
         if self.exists(for_any_tenant=for_any_tenant):
             return self
         name = address(self.store).name if is_url(self.store) else self.store  # Without its password.
-        raise StoreError(f"there is no store at {name}{f' for tenant {self.tenant}' if self.tenant else ''}; {remedy}")
+        whose = f" for tenant {self.tenant}" if self.tenant and TENANT in self.store else ""
+        raise StoreError(f"there is no store at {name}{whose}; {remedy}")
 
     def policy(self, model: str | None = None) -> "Policy":
         from muntin.config import load_policy

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from muntin.cli.options import DEFAULT_STORE, Budget, Config, Store
+from muntin.cli.options import DEFAULT_STORE, Config, Store
 from muntin.core.errors import InputError
 from muntin.core.extras import require
 
@@ -23,7 +23,9 @@ def serve(
         str | None, Option(metavar="ADDRESS", help="127.0.0.1 unless given. Any but loopback needs authentication.")
     ] = None,
     port: Annotated[int | None, Option(metavar="NUMBER", help="8787 unless given; 0 takes a free one.")] = None,
-    budget: Budget = None,
+    budget: Annotated[
+        int | None, Option(min=1, metavar="N", help="Input tokens of a request. Left out, its model's window.")
+    ] = None,
     openai_upstream: Annotated[
         str | None, Option(metavar="URL", help="The base URL of an OpenAI client, which ends in /v1.")
     ] = None,
