@@ -21,7 +21,7 @@ from statistics import median, quantiles
 from time import clock_gettime, monotonic, sleep, thread_time
 from typing import Any
 
-from warm_call import EXAMPLE, long_run
+from example_run import EXAMPLE, long_run
 
 from muntin import Engine
 

@@ -1,6 +1,6 @@
 """Time the X-ray of a long run in Chromium, against that of a single call: `uv run python benchmarks/xray.py [FILE]`.
 
-FILE is a Chat Completions request that holds the whole run. Left out, the run is that of warm_call.py.
+FILE is a Chat Completions request that holds the whole run. Left out, the run is that of example_run.py.
 """
 
 import json
@@ -12,7 +12,7 @@ from statistics import median
 from time import perf_counter
 from typing import Any
 
-from warm_call import BUDGET, EXAMPLE, long_run
+from example_run import BUDGET, EXAMPLE, long_run
 
 from muntin import Engine
 
