@@ -4,7 +4,7 @@ import pytest
 import wire
 from chat import body, extends, replay, reply, seen, step, tool, user, work
 
-from muntin import Engine, InputError, Limits, Policy, ToolPolicy
+from muntin import Block, Engine, InputError, Limits, Policy, ToolPolicy
 
 FILLER = [tool(f"widget_{n}", f"Adjusts widget {n} of the console, and reports its setting.") for n in range(150)]
 WEATHER, INVOICE = (
@@ -111,3 +111,11 @@ def test_a_tool_that_the_caller_adds_mid_turn_is_considered():
     engine = Engine()
     engine.fit(body(ASK, tools=FILLER), budget=2_000)
     assert "get_forecast" in names(engine.fit(body(ASK, *work(1, size=1), tools=CATALOGUE), budget=2_000))
+
+
+def test_a_property_may_have_a_number_for_its_name():
+    pick = {"type": "function", "function": {"name": "pick", "parameters": {"properties": {7: True}}}}
+    assert Engine().select_tools("Give me 7.", [tool("other"), pick], budget=35) == [pick]
+    output = {"type": "json_schema", "json_schema": {"schema": {"type": "object", "properties": {7: {}}}}}
+    request, plan = body(user("Hi"), tools=[pick], response_format=output), Block("plan", "Gold.", output={"why": str})
+    assert Engine().fit(request, budget=500, blocks=[plan]).request["tools"] == [pick]

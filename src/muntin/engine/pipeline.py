@@ -120,7 +120,7 @@ class Fitting:
             closing="" if allowed is None or format.masks(head.envelope, allowed) else _only(allowed),
             owned=bool(owner.user or self._conversation),
             offers=intake.processed.offers,
-            own_fields=Output((), (), own_schema).fields,
+            own_fields=tuple(map(str, Output((), (), own_schema).fields)),
             load_details=intake.details,
             schema_tokens=lambda names: _added_tokens(format, head, Output(intake.loading.blocks, names, own_schema)),
             load_summaries=partial(parts.summariser.ready, owner, history, summaries) if summaries else tuple,

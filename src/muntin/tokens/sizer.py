@@ -86,5 +86,5 @@ class Sizer:
         if not isinstance(schema, dict):
             return self.count(schema if isinstance(schema, str) else dumps(schema))
         names = schema.get("properties")
-        named = sum(_PROPERTY + self.count(name) for name in names) if isinstance(names, dict) else 0
+        named = sum(_PROPERTY + self.count(str(name)) for name in names) if isinstance(names, dict) else 0
         return named + sum(map(self._signature, schema.values()))

@@ -92,5 +92,5 @@ def _wording(schema: Json) -> list[str]:
     if not isinstance(properties, dict):
         return []
     return [
-        f"{name} {spec.get('description', '')}" if isinstance(spec, dict) else name for name, spec in properties.items()
+        f"{name} {spec.get('description', '') if isinstance(spec, dict) else ''}" for name, spec in properties.items()
     ]
