@@ -126,3 +126,11 @@ def test_a_deferred_tool_counts_once_it_is_found():
     )
     unused, found = (Engine().fit(request, budget=2_000).report.layers["tools"].tokens for request in requests)
     assert 400 < found - unused < 700
+
+
+@pytest.mark.parametrize("model", ["mine\ud83d", "mine\0"], ids=["surrogate", "NUL"])
+def test_a_model_of_any_name_is_calibrated(model):
+    engine, request = Engine(), body(user(lines("text", 100)), model=model)
+    first = engine.fit(request, budget=9_000)
+    first.record_usage({"prompt_tokens": 2 * first.report.tokens})
+    assert engine.fit(request, budget=9_000).report.tokens >= 2 * first.report.tokens

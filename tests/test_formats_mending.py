@@ -149,3 +149,8 @@ def test_a_bedrock_schema_that_cannot_be_read_is_named(schema):
     output = {"textFormat": {"type": "json_schema", "structure": {"jsonSchema": {"schema": schema}}}}
     with pytest.raises(InputError, match=r"jsonSchema\.schema must be the text of a JSON schema"):
         Engine().fit(wire.build("bedrock", ROUND) | {"outputConfig": output})
+
+
+def test_a_gemini_tool_under_a_number_has_text_for_its_name():
+    envelope, _ = FORMATS["gemini"].read({"contents": [], "tools": [{7: {}}]})
+    assert [tool.name for tool in envelope.tools] == ["7"]

@@ -125,7 +125,7 @@ class Gemini(Format):
                 if key in DECLARATION_FIELDS:
                     tools += [decode_tool(*found) for found in objects(group, key, group_place)]
                 elif value is not None:
-                    tools.append(provider_tool(key, {key: value}))
+                    tools.append(provider_tool(str(key), {key: value}))
         return tuple(tools)
 
     def _choice(self, body: Json) -> Choice:

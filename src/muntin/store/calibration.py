@@ -17,7 +17,7 @@ class Calibration:
         """Billed tokens for each counted one. It rises at once and falls slowly."""
         rows = self._database.rows(
             "SELECT billed / counted, latest FROM calibrations WHERE tenant = ? AND user_id = '' AND model = ?",
-            (tenant, model),
+            (tenant, _storable(model)),
         )
         return _MARGIN * float(max(rows[0])) if rows else None
 
@@ -28,5 +28,10 @@ class Calibration:
             "INSERT INTO calibrations VALUES (?, '', ?, ?, ?, ?) ON CONFLICT (tenant, user_id, model) DO UPDATE"
             " SET billed = calibrations.billed * ? + excluded.billed,"
             " counted = calibrations.counted * ? + excluded.counted, latest = excluded.latest",
-            (tenant, model, billed, counted, billed / counted, _MEMORY, _MEMORY),
+            (tenant, _storable(model), billed, counted, billed / counted, _MEMORY, _MEMORY),
         )
+
+
+def _storable(model: str) -> str:
+    """A request may name anything, and a database refuses NUL and lone surrogates."""
+    return model if model.isprintable() else ascii(model)
