@@ -1,7 +1,7 @@
 """A store grows with a conversation, and not with its square."""
 
 import pytest
-from chat import body, lines, reply, user, work
+from chat import body, lines, reply, result, system, user, work
 
 from muntin import Block, Engine
 from muntin.store.migrations import TABLES
@@ -38,6 +38,29 @@ def with_memory(engine, calls, budget):
     return fitting(engine, calls, budget, options)
 
 
+def under_changing_prompts(engine, calls, budget):
+    history, manual = [], Block("manual", "Be brief.", stable=True)
+    for n in range(calls):
+        history += turn(n)
+        fitted = engine.fit(body(system(f"It is day {n}."), *history), budget=budget, user="ann", blocks=[manual])
+        yield fitted
+        history.append(reply(f"Done with {n}."))
+    [stored] = engine.audit(user="ann", limit=1)
+    assert [text for _, text in stored.messages if text.startswith(("<muntin", "I visited", "Done"))] == [
+        m["content"] for m in fitted.request["messages"][1:] if m["role"] != "tool" and m["content"]
+    ]
+
+
+def with_repairs(engine, calls, budget):
+    history = []
+    for n in range(calls):
+        history += [*turn(n), result(f"lost{n}", "An answer to no call.")]
+        yield (fitted := engine.fit(body(*history), budget=budget, user="ann"))
+        history.append(reply(f"Done with {n}."))
+    assert len(fitted.report.repairs) == calls
+    assert engine.audit(user="ann", limit=1)[0].report == fitted.report
+
+
 def viewing(engine, calls, budget):
     session = engine.session("s", user="ann")
     for n in range(calls):
@@ -63,7 +86,7 @@ def stored(converse, calls, budget):
 @pytest.mark.parametrize(
     ("converse", "budget"),
     [(converse, budget) for converse in (fitting, with_blocks, viewing) for budget in (SMALL, LARGE)]
-    + [(with_memory, SMALL)],
+    + [(with_memory, SMALL), (under_changing_prompts, LARGE), (with_repairs, LARGE)],
 )
 def test_ten_times_the_calls_take_about_ten_times_the_room(converse, budget):
     short, long = (stored(converse, calls, budget) for calls in (CALLS, 10 * CALLS))

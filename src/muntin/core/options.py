@@ -100,6 +100,12 @@ def name_or_blank(value: object, what: str) -> str:
     return value
 
 
+def required_name(value: object, what: str) -> str:
+    if value is None:
+        raise InputError(f"{what} is required")
+    return name_or_blank(value, what)
+
+
 def checked_budget(budget: object) -> int:
     if isinstance(budget, bool) or not isinstance(budget, int) or not 0 <= budget <= 10**15:
         raise InputError(f"budget must be a whole number of tokens, not {budget!r:.40}")

@@ -17,7 +17,7 @@ from muntin.store.log import Log, StoredReport
 from muntin.tokens.sizer import Sizer
 from muntin.window.view import View
 
-_FIELDS = tuple(field.name for field in fields(Report))
+_FIELDS = tuple(field.name for field in fields(Report) if field.name != "repairs")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Seen:
 
 
 def stored_form(report: Report, scale: float, schema: Json | None) -> Json:
-    """A report without the omissions of history: every fit repeats most of them, and they follow from its view."""
+    """A report without the omissions and repairs of history: fits repeat them, and they follow from the view."""
     data = {name: getattr(report, name) for name in _FIELDS}
     data["layers"] = {name: (layer.original_tokens, layer.tokens) for name, layer in report.layers.items()}
     data["omitted"] = [o for o in report.omitted[-len(report.blocks) :] if o.message is None] if report.blocks else []
@@ -63,12 +63,12 @@ def stored_form(report: Report, scale: float, schema: Json | None) -> Json:
 
 
 def figures_of(stored: Json) -> Report:
-    """A report from its `stored_form`, and so without the omissions of history."""
+    """A report from its `stored_form`, and so without the omissions and repairs of history."""
     data: Json = {name: tuple(value) if isinstance(value, list) else value for name, value in stored["report"].items()}
     data["layers"] = {name: Layer(*tokens) for name, tokens in data["layers"].items()}
     for name, row in (("omitted", Omission), ("blocks", BlockReport), ("stages", Stage)):
         data[name] = tuple(row(**fields) for fields in data[name])
-    return Report(**data)
+    return Report(**data | {"repairs": ()})
 
 
 class Auditor:
@@ -95,7 +95,7 @@ class Auditor:
         sizer = Sizer.of(report.model, self._policy)
         history = self._history(stored.source, sizer)
         view = View.from_data(self._log.view_bodies(self._owner, stored.view), len(history), history, sizer)
-        report = replace(report, omitted=omissions(history, view, scale) + report.omitted)
+        report = replace(report, omitted=omissions(history, view, scale) + report.omitted, repairs=view.repairs)
         return Seen(report, history, view, self._log.content(self._owner, stored.head), stored.body["schema"], scale)
 
     def _history(self, last_id: str, sizer: Sizer) -> list[Entry]:

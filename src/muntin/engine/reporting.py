@@ -45,7 +45,7 @@ def build_report(
         omitted_tools=tuple(left_out) if chosen else (),
         recalled=tuple(call.history[n].number for slot in view.slots[shared:] for n in slot.recipe.cites),
         compaction=decision.compaction,
-        repairs=tuple(_repairs(view.edited)),
+        repairs=view.repairs,
         warnings=decision.warnings + (_REMOTE,) * head.envelope.remote,
         cached_tokens=cached,
         cache_break=cache.broken_by,
@@ -74,12 +74,6 @@ def _given(call: Call, decision: Decision) -> Counter[str]:
         given["results"] = call.history[-1].results_total
         given["messages"] = call.history[-1].total - given["results"]
     return given
-
-
-def _repairs(slots: Sequence[Slot]) -> Iterator[str]:
-    for slot in slots:
-        place = f"message {slot.entry.number}: " if slot.entry else ""
-        yield from (place + repair for repair in slot.recipe.repairs)
 
 
 def _blocks(call: Call, decision: Decision, shared: int) -> Iterator[tuple[BlockReport, Omission | None]]:

@@ -8,7 +8,7 @@ from muntin.engine.processing import Processed
 from muntin.engine.transcripts import Transcript
 from muntin.store.log import Log, NewView, ViewKey
 from muntin.window.thinking import has_signed_thinking
-from muntin.window.view import Slot, View, shared_prefix
+from muntin.window.view import Slot, View
 
 
 @dataclass(frozen=True)
@@ -79,11 +79,10 @@ def history_rewritten(log: Log, owner: Owner, transcript: Transcript, known: int
 def new_view(scope: str, transcript: Transcript, before: Resumed, view: View) -> NewView:
     """A view as the store keeps it: as a change to the one before, so that a store grows only by what is new."""
     head, earlier = transcript.head, before.view
-    shared = shared_prefix(earlier.slots, view.slots)
-    same_messages = shared == len(view.slots) == len(earlier.slots) and view.length == earlier.length
-    if same_messages and before.head == head.id and view.to_data(shared) == earlier.to_data(shared):
+    body = view.to_data(earlier.slots)
+    if view.length == earlier.length and before.head == head.id and body == earlier.to_data(earlier.slots):
         return NewView(before.id, before.id, scope, head.id, None)  # Already there; storing it only marks it as used.
     # A compaction starts afresh, so that restoring a view never reads more than one window's worth.
-    parent = before.id if shared and view.memo is earlier.memo else None
-    body = view.to_data(shared if parent else 0)
+    parent = before.id if (body["inherited"] or "moved" in body) and view.memo is earlier.memo else None
+    body = body if parent else view.to_data()
     return NewView(fingerprint([scope, transcript.entries[-1].id, head.id, parent, body]), parent, scope, head.id, body)

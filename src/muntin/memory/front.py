@@ -8,7 +8,7 @@ from typing import Any
 from muntin.core.errors import InputError
 from muntin.core.events import Event
 from muntin.core.history import Owner
-from muntin.core.options import name_or_blank
+from muntin.core.options import name_or_blank, required_name
 from muntin.memory import consent as sharing
 from muntin.memory.claims import SharedRecord
 from muntin.memory.exporting import export
@@ -18,7 +18,7 @@ from muntin.memory.model import Remembered, Status
 from muntin.memory.observing import observe
 from muntin.memory.recollector import Recollector
 from muntin.memory.records import listed
-from muntin.memory.shared import MAX_VALUE, SharedMemory, required_name
+from muntin.memory.shared import MAX_VALUE, SharedMemory
 from muntin.retrieval.context import Context
 
 _EVERYTHING: Any = object()  # Not None, so that an id that has gone missing cannot forget a whole user.

@@ -8,7 +8,7 @@ from typing import Protocol
 from muntin.core.data import Json, dumps, fingerprint, plain
 from muntin.core.errors import InputError
 from muntin.core.events import from_ticks, to_ticks
-from muntin.core.options import checked_budget, name_or_blank
+from muntin.core.options import checked_budget, required_name
 from muntin.core.policy import Policy
 from muntin.memory.bulletin import bulletin
 from muntin.memory.claims import Claim, SharedRecord, StaleVersionError
@@ -100,12 +100,6 @@ class SharedMemory:
             claim = StoredClaim(key, standing[-1].version + 1 if standing else 1, author, _now(), value)
             self._claims.add(db, claim, replaced)
         return SharedRecord(key, tuple(map(_claim, [*kept, claim])))
-
-
-def required_name(value: object, what: str) -> str:
-    if value is None:
-        raise InputError(f"{what} is required")
-    return name_or_blank(value, what)
 
 
 def _now() -> int:

@@ -10,7 +10,6 @@ from muntin.core.errors import InputError
 from muntin.core.events import Event, EventId
 from muntin.core.history import Owner
 from muntin.core.messages import Message
-from muntin.core.options import name_or_blank
 from muntin.formats import FORMATS
 from muntin.memory.journal import Journal, Screen
 from muntin.store.events import FORGOTTEN, RETRACTION, Events
@@ -88,7 +87,3 @@ def decoded(event: Event) -> Message:
 def substance(events: Sequence[Event]) -> str:
     """What a retry has in common with its first attempt. A format may have been guessed from what came between."""
     return fingerprint([[e.kind, e.agent, e.body["item"] if e.kind == MESSAGE else e.body] for e in events])
-
-
-def required_name(value: object, what: str) -> str:
-    return name_or_blank("" if value is None else value, what)

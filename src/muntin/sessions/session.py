@@ -9,13 +9,13 @@ from muntin.core.data import Json, clone, plain
 from muntin.core.errors import InputError
 from muntin.core.events import Event, moment
 from muntin.core.history import Owner
-from muntin.core.options import name_or_blank
+from muntin.core.options import name_or_blank, required_name
 from muntin.formats import Format, resolve
 from muntin.formats.detect import detect_fields
 from muntin.memory.journal import Journal, Screen
 from muntin.sessions.arriving import bodies_of
 from muntin.sessions.exchange import export_lines, import_lines
-from muntin.sessions.log import HAND, MESSAGE, REPORT, Log, required_name
+from muntin.sessions.log import HAND, MESSAGE, REPORT, Log
 from muntin.sessions.replay import Replay
 from muntin.sessions.retraction import Retractions, body_for, cause
 from muntin.sessions.working import WorkingMemory

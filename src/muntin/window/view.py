@@ -119,6 +119,14 @@ class View:
         """The slots that are not a caller's message as it was."""
         return [slot for slot in self.slots if slot.recipe.pieces is not None]
 
+    @property
+    def repairs(self) -> tuple[str, ...]:
+        return tuple(
+            f"message {slot.entry.number}: {repair}" if slot.entry else repair
+            for slot in self.edited
+            for repair in slot.recipe.repairs
+        )
+
     def evicted(self) -> list[int]:
         if "evicted" not in self.memo:
             sent = {slot.recipe.source for slot in self.slots}
@@ -126,16 +134,26 @@ class View:
         evicted: list[int] = self.memo["evicted"]
         return evicted
 
-    def to_data(self, inherited: int) -> Json:
-        """This view as a change to one whose first `inherited` slots it shares."""
+    def to_data(self, earlier: Sequence[Slot] = ()) -> Json:
+        """This view as a change to one that had the `earlier` slots."""
+        inherited = shared_prefix(earlier, self.slots)
         recipes = [slot.recipe for slot in self.slots[inherited:]]
-        return {"inherited": inherited, "recipes": recipes, **{name: getattr(self, name) for name in _STORED}}
+        data = {"inherited": inherited, "recipes": recipes, **{name: getattr(self, name) for name in _STORED}}
+        # A block that is sent anew at the front would have all the history behind it stored again.
+        places = {slot.recipe: n for n, slot in enumerate(earlier[inherited:], inherited)}
+        if (at := next((n for n, recipe in enumerate(recipes) if recipe in places), None)) is not None:
+            start = places[recipes[at]]
+            count = shared_prefix(earlier[start:], self.slots[inherited + at :])
+            del recipes[at : at + count]
+            data["moved"] = [at, start, start + count]
+        return data
 
     @classmethod
     def from_data(cls, changes: Sequence[Json], length: int, history: Sequence[Entry], sizer: Sizer) -> "View":
         recipes: list[Json] = []
         for change in changes:
-            recipes[change["inherited"] :] = change["recipes"]
+            at, start, end = change.get("moved", (0, 0, 0))
+            recipes[change["inherited"] :] = [*change["recipes"][:at], *recipes[start:end], *change["recipes"][at:]]
         slots = tuple(Slot.of(Recipe.from_data(recipe), history, sizer) for recipe in recipes)
         stored = {name: changes[-1][name] for name in _STORED}
         stored["tools"] = stored["tools"] and tuple(stored["tools"])
