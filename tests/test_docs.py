@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 COMMAND = re.compile(r"^(?:uv run )?muntin (.*)$", re.M)
 PLACEHOLDER = re.compile(r"(?<![\w-])[A-Z]{3,}\b|<[\w -]+>|\.\.\.")  # Such as REF, <your file> or an ellipsis.
