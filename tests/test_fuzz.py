@@ -38,7 +38,10 @@ from muntin.xray.traces.report import inspect_traces
 ROOMY = 10**9
 GAP = re.compile(r"\[(?:output )?lines? (\d+)(?:-(\d+))? left out\]")
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # NumPy only warns of a result that is no number.
+pytestmark = [
+    pytest.mark.filterwarnings("error::RuntimeWarning"),  # NumPy only warns of a result that is no number.
+    pytest.mark.filterwarnings("ignore::UserWarning:google.genai"),  # Of each word that damage has changed.
+]
 
 
 def fuzz(case, seeds, *arguments):
