@@ -1,5 +1,6 @@
 """Tenants that each have a store, and the store in memory."""
 
+import gc
 import os
 import sqlite3
 import unicodedata
@@ -76,6 +77,19 @@ def test_few_stores_are_open_at_once_and_what_was_handed_out_still_works(tmp_pat
         assert [len(space.records()) for space in spaces] == [6] * 8
         assert open_stores() == 3
     assert open_stores() == 0
+
+
+def test_nothing_is_kept_for_a_tenant_whose_store_rests_unused(tmp_path, monkeypatch):
+    monkeypatch.setattr(stores, "MOST_OPEN", 2)
+    with Engine(tmp_path / "{tenant}.db") as engine:
+        held = engine.tenant("held").session("chat")
+        for n in range(6):
+            engine.tenant(f"t{n}").session("chat").append([user(f"Hello from {n}.")])
+        gc.collect()
+        assert len(engine._stores.used()) == 3
+        assert engine.tenant("t0").session("chat").messages() == [user("Hello from 0.")]
+    with pytest.raises(StoreError, match="closed"):
+        held.append([user("Too late.")])
 
 
 def test_forgetting_a_tenant_deletes_its_store(tmp_path):

@@ -2,8 +2,10 @@
 
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import cast
+from weakref import WeakValueDictionary
 
 from muntin.core.errors import InputError, StoreError
 from muntin.core.policy import Policy
@@ -35,12 +37,20 @@ class SharedStore:
         self._parts.close()
 
 
+class _OwnParts(Parts):
+    """Its database holds on to it, so it lasts while that is open, or a worker or an application still uses that."""
+
+    def __init__(self, path: Path, policy: Policy, opened: Callable[[Sqlite], None]) -> None:
+        self.path, self._opened = path, opened
+        super().__init__(Sqlite(path, lambda database: self._opened(database)), policy)
+
+
 class OwnStores:
     """Each is opened when it is used. Past `MOST_OPEN`, the one opened first rests until it is used again."""
 
     def __init__(self, files: Files, policy: Policy) -> None:
         self._files, self._policy = files, policy
-        self._parts: dict[Path | None, Parts] = {}
+        self._parts: WeakValueDictionary[Path | None, _OwnParts] = WeakValueDictionary()
         self._making = threading.Lock()
         self._open: dict[Sqlite, None] = {}  # In the order of their opening.
         self._resting = threading.Lock()
@@ -50,8 +60,9 @@ class OwnStores:
         return self._at(self._files.path(tenant))
 
     def used(self) -> list[Parts]:
-        """Those that this engine has used, and that are still there."""
-        return [parts for path, parts in list(self._parts.items()) if path and path.exists()]
+        """Those that this engine is using, and that are still there."""
+        with self._making:
+            return [parts for parts in self._parts.values() if parts.path.exists()]
 
     def all(self) -> list[Parts]:
         return list(map(self._at, self._files.existing()))
@@ -65,8 +76,8 @@ class OwnStores:
 
     def close(self) -> None:
         with self._making:
-            self._closed = True
-        for parts in list(self._parts.values()):
+            self._closed, used = True, list(self._parts.values())
+        for parts in used:
             parts.close()
 
     def _at(self, path: Path) -> Parts:
@@ -75,9 +86,9 @@ class OwnStores:
         with self._making:
             if self._closed:
                 raise StoreError(f"store {path}: the engine is closed")
-            if path not in self._parts:
-                self._parts[path] = Parts(Sqlite(path, self._opened), self._policy)
-            return self._parts[path]
+            if (parts := self._parts.get(path)) is None:
+                parts = self._parts[path] = _OwnParts(path, self._policy, self._opened)
+            return parts
 
     def _opened(self, database: Sqlite) -> None:
         rested = []

@@ -12,6 +12,7 @@ from muntin.core.data import Json
 from muntin.core.messages import Media, Opaque
 
 _HEAD_CHARS = 400_000  # A JPEG's size follows its metadata, which can hold a thumbnail and a colour profile.
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _SLOWEST_AUDIO = 2_000  # Bytes a second. Low rates overstate a length, which is the safe side.
 _SLOWEST_VIDEO = 25_000
 _MAX_INFLATED = 8_000_000
@@ -64,7 +65,7 @@ def raw_bytes(data: Json, chars: int | None = None) -> bytes:
     elif ":" in data[:20]:
         return b""
     try:
-        return base64.urlsafe_b64decode(data[:chars].encode("ascii", "ignore") + b"==")
+        return base64.b64decode(data[:chars].encode("ascii", "ignore").translate(_URL_SAFE) + b"==")
     except binascii.Error:
         return b""
 

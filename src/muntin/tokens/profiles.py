@@ -91,11 +91,13 @@ def _with_listing(known: Profile, model: str) -> Profile:
     """Add the window and prices that genai-prices lists."""
     if not model:
         return known
-    from genai_prices.data_snapshot import get_snapshot  # Slow to import, and a bare message list never needs it.
+    from genai_prices import data_snapshot  # Slow to import, and a bare message list never needs it.
 
+    # The shared snapshot would remember every name that it is asked for, and callers choose those.
+    listings = data_snapshot.DataSnapshot(data_snapshot.get_snapshot().providers, from_auto_update=False)
     for provider in (None, "aws", "litellm"):
         try:
-            _, listing = get_snapshot().find_provider_model(model, None, provider, None)
+            _, listing = listings.find_provider_model(model, None, provider, None)
         except LookupError:
             continue
         prices = listing.get_prices(datetime.now(UTC))
