@@ -7,7 +7,7 @@ from math import ceil
 from muntin.core.history import Entry
 from muntin.core.messages import Media, Part, Text, Thinking, ToolCall, ToolResult
 from muntin.core.report import Omission
-from muntin.window.steps import steps_at
+from muntin.window.steps import steps_by_part
 from muntin.window.view import Slot, View
 
 _REASONS = {
@@ -51,8 +51,8 @@ def _in_slot(history: Sequence[Entry], slot: Slot, scale: float) -> Iterator[Omi
 
 def _omission(history: Sequence[Entry], index: int, part: int, reason: str, tokens: int, scale: float) -> Omission:
     entry = history[index]
-    tool = next((step.call.name for step in steps_at(history, index) if step.result_at[1] == part), "")
-    what = describe(entry.message.parts[part], entry.message.role, tool)
+    step = steps_by_part(history, index).get(part) if entry.message.role == "tool" else None
+    what = describe(entry.message.parts[part], entry.message.role, step.call.name if step else "")
     return Omission(entry.ref(part), entry.number, what, reason, ceil(entry.sizes[part] * scale), ceil(tokens * scale))
 
 

@@ -11,7 +11,7 @@ from muntin.core.quoting import wrap
 from muntin.reducers import MIN_CAP, NO_MATCH, search
 from muntin.window.allocator import Candidate, Choices, Rendering
 from muntin.window.call import Call, speaks
-from muntin.window.passages import Passage, names_in, passages_at, stitch
+from muntin.window.passages import Passage, names_in, passages_at, passages_by_part, stitch
 from muntin.window.steps import Step, steps_at
 from muntin.window.story import Story, Tellings
 from muntin.window.worth import Appraisal
@@ -80,7 +80,7 @@ class Outline:
         for step in steps_at(history, index):
             event = self._by_step[step] = self._event("steps", story.step(step))
             for at, part in (step.call_at, step.result_at) if detailed else ():
-                self._sources += [(event, passage) for passage in passages_at(history, at) if passage.part == part]
+                self._sources += [(event, passage) for passage in passages_by_part(history, at).get(part, ())]
         if speaks(message):
             event = self._event("user", story.ask(index, self._room))
         elif message.role == "assistant" and message.text.strip():

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import Literal, TypeAlias
 
 from muntin.core.data import Json, dumps, strings
@@ -128,6 +129,11 @@ def passages_at(history: Sequence[Entry], index: int) -> list[Passage]:
             for name, value in parse_arguments(part).items():
                 found += _cut("\n".join(strings(value)), "agent-wrote", n, name)
     return found
+
+
+@once_per_entry
+def passages_by_part(history: Sequence[Entry], index: int) -> dict[int, list[Passage]]:
+    return {part: list(group) for part, group in groupby(passages_at(history, index), attrgetter("part"))}
 
 
 def _cut(text: str, voice: Voice, part: int, argument: str = "") -> Iterator[Passage]:

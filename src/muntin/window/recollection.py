@@ -15,7 +15,7 @@ from muntin.text import Index, distinct, terms
 from muntin.window.allocator import Candidate, Rendering, allocate, render_within
 from muntin.window.call import Call
 from muntin.window.passages import names_in, passages_at, stitch
-from muntin.window.steps import steps_at
+from muntin.window.steps import steps_at, steps_by_part
 from muntin.window.story import said, speaker
 from muntin.window.view import Slot, View, readable
 
@@ -97,7 +97,7 @@ class Archive:
                 lines.append(said(f"{number}{speaker(entry)}:", voice, text))
                 previous = n
                 continue
-            step = next((step for step in steps_at(self._history, n) if step.result_at[1] == part), None)
+            step = steps_by_part(self._history, n).get(part)
             source = step.headline(70) if step else "Your tool call"
             lines.append(f"#{entry.number} {source}:\n{wrap(voice, text)}")
         return "\n".join(lines)

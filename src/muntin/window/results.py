@@ -9,7 +9,7 @@ from muntin.core.recipes import Change, Piece
 from muntin.core.repair import orphaned
 from muntin.reducers import MIN_CAP, Focus, keep_fields, lossless, reduce
 from muntin.window.call import Call
-from muntin.window.steps import Step, step_at, steps_at
+from muntin.window.steps import Step, steps_by_part
 from muntin.window.view import Slot
 
 _LABEL = 25  # Tokens of a result's framing, or of the tags around an orphan.
@@ -93,7 +93,7 @@ class Result:
 
 def results_in(call: Call, slot: Slot) -> list[Result]:
     source = slot.recipe.source
-    if source is None or not (steps := {step.result_at[1]: step for step in steps_at(call.history, source)}):
+    if source is None or not (steps := steps_by_part(call.history, source)):
         return []
     sizes = iter(slot.sizes)
     pieces = enumerate(slot.recipe.spelled_out(call.history[source].message))
@@ -130,8 +130,8 @@ def point_at_repeats(call: Call, earlier: Sequence[Slot], slots: Sequence[Slot])
         for result in results_in(call, slot):
             text = result.step.result.text
             if text in slot.large_results:
-                target = in_view.setdefault(text, result.step.result_at)
-                if target != result.step.result_at and result.reducible:
-                    changes.append((result, result.pointing_to(step_at(call.history, target))))
+                index, part = in_view.setdefault(text, result.step.result_at)
+                if (index, part) != result.step.result_at and result.reducible:
+                    changes.append((result, result.pointing_to(steps_by_part(call.history, index)[part])))
         pointed.append(rewritten(call, slot, changes))
     return pointed

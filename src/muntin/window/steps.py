@@ -122,8 +122,10 @@ def file_key(path: str) -> str:
     return "/".join(path.replace("\\", "/").removeprefix("./").split("/")[-2:])
 
 
-def step_at(history: Sequence[Entry], result_at: tuple[int, int]) -> Step:
-    return next(step for step in steps_at(history, result_at[0]) if step.result_at == result_at)
+@once_per_entry
+def steps_by_part(history: Sequence[Entry], index: int) -> dict[int, Step]:
+    """A message's steps, by the part that is their result."""
+    return {step.result_at[1]: step for step in steps_at(history, index)}
 
 
 @once_per_entry
