@@ -17,7 +17,7 @@ from benchmarks.compare.data.folder import DataError, Folder
 from benchmarks.compare.data.questions import Question
 from benchmarks.compare.messages import histories, step
 from benchmarks.compare.scoring import anthropic, evidence, replay, wire
-from benchmarks.compare.subjects import muntin
+from benchmarks.compare.subjects import SUBJECTS, muntin
 from benchmarks.compare.suites import SUITES
 
 ROOT = Path(__file__).parent.parent
@@ -226,7 +226,9 @@ def test_the_page_and_its_chart_show_the_committed_figures():
         assert tables.filled(page, others) != page, f"the page has no table of {suite}"
 
 
-def test_the_pinned_versions_are_those_that_were_measured():
+def test_every_subject_was_measured_on_all_its_work_at_its_pinned_version():
     figures = record.read(ROOT / "benchmarks/compare/figures.json")
+    for name, suite in SUITES.items():
+        assert set(figures["suites"][name]) == {key for key, subject in SUBJECTS.items() if suite.work in subject.work}
     pinned = (ROOT / "benchmarks/compare/requirements.txt").read_text(encoding="utf-8").splitlines()
     assert {f"{name}=={version}" for name, version in figures["versions"].items() if name != "muntin"} <= set(pinned)

@@ -24,7 +24,7 @@ _COLUMNS = {
     "task_lost": ("Task lost", "{:,}"),
     "failed": ("Failed", "{:,}"),
     "ingest_s": ("Ingestion", "{:,.1f} s"),
-    "question_ms": ("A question", "{:,.0f} ms"),
+    "question_ms": ("A question", "{:,.1f} ms"),
 }
 
 
