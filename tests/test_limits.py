@@ -55,7 +55,7 @@ CONSTANTS = {  # In the order in which the row gives their values.
     "A query of documents or memory": "retrieval.search._QUERY_EDGE",
     "Passages that one search offers": "retrieval.search._MOST_HITS",
     "What an embedder reads of a passage or query": "retrieval.encoder._CHARACTERS llm.local_embedder._TOKENS",
-    "Messages in one append": "sessions.arriving.MAX_APPEND",
+    "Messages in one `append` or `observe`": "formats.arrivals.MAX_ARRIVALS",
     "An instruction, a report or a reason": "sessions.log.MAX_TEXT",
     "Results and reports that a hand is briefed with": "sessions.briefing._MOST sessions.briefing._CHARACTERS",
     "Working memory": "sessions.notes.MAX_TOKENS sessions.working._MAX_STEPS sessions.working._MAX_LINE",

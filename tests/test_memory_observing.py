@@ -8,6 +8,8 @@ import pytest
 from test_memory_learning import stored, talk
 from test_memory_strategies import PATIENCE, START, diary, reply, user  # noqa: F401
 
+from muntin import Engine, InputError
+
 # ruff: noqa: F811 - `diary` is a fixture.
 
 DAY = 1_440
@@ -111,3 +113,8 @@ def test_a_context_that_the_application_pastes_in_neither_hides_nor_repeats_the_
     assert len(diary.tell("I moved to Rome.", reply("Noted."), "What is <muntin-memory> for?", day=1)) == 1
     assert diary.stated() == ["The user lives in Rome."]
     assert "> for?" in diary.memory.context("What is muntin memory for?", user="ada").text
+
+
+def test_too_many_messages_at_once_are_refused():
+    with Engine() as engine, pytest.raises(InputError, match="100,001 messages; the limit for one call is 100,000"):
+        engine.memory.observe([{"role": "user", "content": "Hi."}] * 100_001, user="ann")

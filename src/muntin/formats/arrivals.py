@@ -8,6 +8,8 @@ from muntin.formats import FORMATS
 from muntin.formats.detect import sign_of
 from muntin.formats.shape import describe, expect
 
+MAX_ARRIVALS = 100_000
+
 
 def arrivals(given: object, format: str | None, nearby: str | None = None) -> list[tuple[str, Json]]:
     """Checked messages, each with its format. `nearby` is that of the message that they follow."""
@@ -25,8 +27,11 @@ def _unpack(given: object) -> list[tuple[str | None, Json]]:
     """Private copies of one message, a list of them or a provider's response, each with the format that it shows."""
     if not (isinstance(given, Mapping | list | tuple) or hasattr(given, "model_dump")):
         raise InputError(f"messages must be a message or a list of them, not {describe(given)}")
+    listed = given if isinstance(given, list | tuple) else [given]
+    if len(listed) > MAX_ARRIVALS:
+        raise InputError(f"there are {len(listed):,} messages; the limit for one call is {MAX_ARRIVALS:,}")
     found: list[tuple[str | None, Json]] = []
-    for n, value in enumerate(given if isinstance(given, list | tuple) else [given]):
+    for n, value in enumerate(listed):
         format, items = _reply(expect(plain(value, f"messages[{n}]"), dict, f"messages[{n}]"))
         found += [(format or _sign(item), item) for item in items]
     return found

@@ -4,20 +4,15 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from muntin.core.data import Json
-from muntin.core.errors import InputError
 from muntin.core.events import Event
 from muntin.formats import FORMATS, resolve
 from muntin.formats.arrivals import arrivals
 from muntin.sessions.log import Log, decoded
 
-MAX_APPEND = 100_000  # Messages.
-
 
 def bodies_of(log: Log, messages: object, format: str | None, recent: Sequence[Event]) -> list[Json]:
     """Checked and screened. `recent` are the messages that these follow, newest first."""
     resolve([], format)
-    if isinstance(messages, list | tuple) and len(messages) > MAX_APPEND:
-        raise InputError(f"there are {len(messages):,} messages; the limit for one append is {MAX_APPEND:,}")
     named = arrivals(messages, format, recent[0].body["format"] if recent else None)
     return [
         {"format": name, "item": item}
