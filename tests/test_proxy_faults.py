@@ -69,6 +69,7 @@ FAULTS = {  # What is sent, what follows it, and the cause that the client is to
     "stream is reset": ([EVENTS + CHUNKED, chunk(PING + HALF)], reset, "broke off"),
     "stream has a bad chunk": ([EVENTS + CHUNKED, chunk(PING), b"zz\r\n"], stall, "broke off"),
     "stream without chunks lacks its last event": ([EVENTS + b"\r\n", PING], close, "broke off"),
+    "stream is short of its length": ([EVENTS + b"content-length: 20\r\n\r\n", PING], close, "broke off"),
     "body stalls": ([WHOLE + CHUNKED, chunk(b'{"id')], stall, "stayed silent"),
     "body is cut": ([WHOLE + b"content-length: 99\r\n\r\n", b'{"id'], close, "broke off"),
     "body has a bad chunk": ([WHOLE + CHUNKED, b"zz\r\n"], stall, "broke off"),
@@ -171,7 +172,7 @@ def test_an_upload_may_take_longer_than_the_longest_silence():
     assert recorder.requests[0].state.body == b"x" * 20
 
 
-@pytest.mark.parametrize("last", [b"data: [DONE]\n\n", b"data: [DONE]"])
+@pytest.mark.parametrize("last", [b"data: [DONE]\n\n", b"data: [DONE]", b"data: {}\ndata: [DONE]\n"])
 @pytest.mark.parametrize("chunked", [False, True])
 def test_a_stream_with_its_last_event_is_whole_however_it_ends(provider, client, last, chunked):
     pieces = [EVENTS + CHUNKED, chunk(PING + last)] if chunked else [EVENTS + b"\r\n", PING + last]

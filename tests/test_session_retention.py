@@ -6,7 +6,7 @@ import chat
 import pytest
 from test_forgetting import HOME, MARK, ago, fact, on_disk, tell
 
-from muntin import Engine, RecallError
+from muntin import Block, Engine, RecallError
 
 
 @pytest.fixture
@@ -148,3 +148,20 @@ def test_what_goes_with_a_forgotten_turn_revives_nothing_and_a_lost_repeat_ends_
     tell(engine, "ann", "I work at Globex. I live in Paris. I have a dog.")
     engine.memory.forget(user="ann", memory=fact(engine, "ann", "dog").id)
     assert homes(engine) == ["Paris"]
+
+
+@pytest.mark.parametrize("changing", ["block", "system prompt"])
+def test_a_request_that_recurs_does_not_keep_its_old_calls(engine, location, monkeypatch, changing):
+    def fit(text):
+        prompt, blocks = ("Be brief.", [Block("order", text)]) if changing == "block" else (text, [])
+        engine.fit(chat.body(chat.system(prompt), chat.user("Where is my order?")), blocks=blocks, user="ann")
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr("time.time_ns", lambda: int(ago(90).timestamp() * 1e9))
+        fit(f"It is in {MARK}.")
+        fit("It is on its way.")  # A report quotes what changed since the call before.
+    fit("It has been delivered.")
+    assert MARK in "".join(engine.memory.export(user="ann"))
+    engine.expire(30)
+    assert MARK not in "".join(engine.memory.export(user="ann"))
+    assert len(engine.audit(user="ann")) == 1

@@ -82,7 +82,9 @@ def new_view(scope: str, transcript: Transcript, before: Resumed, view: View) ->
     body = view.to_data(earlier.slots)
     if view.length == earlier.length and before.head == head.id and body == earlier.to_data(earlier.slots):
         return NewView(before.id, before.id, scope, head.id, None)  # Already there; storing it only marks it as used.
-    # A compaction starts afresh, so that restoring a view never reads more than one window's worth.
-    parent = before.id if (body["inherited"] or "moved" in body) and view.memo is earlier.memo else None
+    # A compaction starts afresh, so that restoring a view never reads more than one window's worth. So does a history
+    # that has not grown: a request that recurs would otherwise keep all its earlier views from expiring.
+    grown = view.memo is earlier.memo and view.length > earlier.length
+    parent = before.id if grown and (body["inherited"] or "moved" in body) else None
     body = body if parent else view.to_data()
     return NewView(fingerprint([scope, transcript.entries[-1].id, head.id, parent, body]), parent, scope, head.id, body)

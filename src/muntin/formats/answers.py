@@ -9,7 +9,9 @@ from muntin.core.data import Json
 
 # Quotes are escaped within a string, so nothing that a model writes can match the first two.
 TELLING_EVENT = re.compile(rb'"usage": ?\{|"code": ?"context_length_exceeded"')
-LAST_EVENT = re.compile(rb'^data: ?\[DONE\]|"type": ?"(?:message_stop|response\.(?:completed|incomplete|failed))"')
+LAST_EVENT = re.compile(
+    rb'^data: ?\[DONE\]|"type": ?"(?:message_stop|response\.(?:completed|incomplete|failed))"', re.M
+)
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|maximum context length|exceeds the context window|prompt is too long"
