@@ -1,5 +1,6 @@
 """`pytest --postgres` runs the tests that use a store again, with each store in PostgreSQL."""
 
+import gc
 import os
 import secrets
 import signal
@@ -44,6 +45,12 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--postgres"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sqlite")])
         items[:] = [item for item in items if not item.get_closest_marker("sqlite")]
+
+
+def pytest_collection_finish():
+    """The SDKs are millions of objects, which each full collection of garbage would visit."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

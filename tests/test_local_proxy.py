@@ -42,7 +42,7 @@ def counts(format, usage):
     return usage.input_tokens, usage.input_tokens_details.cached_tokens
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ["openai-responses", "anthropic"])  # test_local_model.py has OpenAI's chat.
 def test_a_long_conversation_completes_and_stays_cached(local_model, format):
     answers = []
     with proxy(local_model, budget=BUDGET) as client, Sdk(format, client.base_url) as sdk:
