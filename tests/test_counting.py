@@ -1,8 +1,11 @@
 """The whole request is counted, exactly where the tokenizer is public and cautiously where it is not."""
 
 import base64
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import toktok
 import wire
 from chat import body, lines, reply, system, tool, user, work
 
@@ -134,3 +137,13 @@ def test_a_model_of_any_name_is_calibrated(model):
     first = engine.fit(request, budget=9_000)
     first.record_usage({"prompt_tokens": 2 * first.report.tokens})
     assert engine.fit(request, budget=9_000).report.tokens >= 2 * first.report.tokens
+
+
+def test_first_calls_that_come_together_load_a_vocabulary_once(monkeypatch):
+    tokenizer, loads = toktok._encoding("o200k_base"), []
+    monkeypatch.setattr(toktok, "_CACHE", {})
+    monkeypatch.setattr(toktok, "_Tokenizer", lambda name, _: loads.append(name) or time.sleep(0.1) or tokenizer)
+    monkeypatch.setattr("muntin.tokens.counters._loaded", set())
+    with Engine() as engine, ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda text: engine.fit([{"role": "user", "content": text}], budget=50), "abcd"))
+    assert loads == ["o200k_base"]
