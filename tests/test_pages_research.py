@@ -131,7 +131,7 @@ def test_without_a_model_the_evidence_is_drawn_from_the_tenants_documents(page):
         page.reload()
         expect(page.get_by_text("Evidence only, as no model is set")).to_be_visible()
         page.get_by_role("button", name="What should I know about").click()
-        expect(page.locator(".prose li")).to_contain_text(f"Kelda lighthouse: {fact.replace('**', '')}")
+        expect(page.locator(".prose li").first).to_contain_text(f"Kelda lighthouse: {fact.replace('**', '')}")
         expect(page.locator(".prose li strong")).to_have_text("stars")
         with page.expect_popup() as opened:
             page.get_by_role("link", name="guide.md").click()
