@@ -30,7 +30,7 @@ def plain(value: object, place: str, depth: int = 0) -> Json:
     if type(value) is dict and _ONLY_TEXT.issuperset(map(type, value)) and _BYTES not in value:  # As nearly all are.
         given = value.items()
         return {intern(k): plain(item, place, depth + 1) for k, item in given if type(item) is str or is_given(item)}
-    if type(value) is list:
+    if isinstance(value, list | tuple):
         return [plain(item, place, depth + 1) for item in value]
     if isinstance(value, Mapping):
         if all(type(key) is int for key in value):  # Such as `logit_bias`.
@@ -40,8 +40,6 @@ def plain(value: object, place: str, depth: int = 0) -> Json:
         if _BYTES in value:  # It would come back from the store as something else.
             raise InputError(f"{place} holds the key {_BYTES}, which is Muntin's own spelling of bytes")
         return {intern(str(key)): plain(item, place, depth + 1) for key, item in value.items() if is_given(item)}
-    if isinstance(value, list | tuple):
-        return [plain(item, place, depth + 1) for item in value]
     if isinstance(value, Enum):
         return plain(value.value, place, depth)
     if isinstance(value, str):

@@ -107,6 +107,7 @@ class Fitting:
         head, history, summaries = transcript.head, transcript.entries, policy.summaries
         own_schema = format.own_schema(head.envelope)
         allowed, budget = check.allowed_names(options.get("allow_tools"), head, policy), options.get("budget")
+        pin = options.get("pin")
         return Call(
             head,
             history,
@@ -115,7 +116,7 @@ class Fitting:
             policy,
             budget=check.default_budget(head, policy) if budget is None else checked_budget(budget),
             scale=parts.scale(owner.tenant, head.sizer, head.envelope.model),
-            pinned=check.pinned_indices(options.get("pin"), policy, format.split(body).history, history),
+            pinned=check.pinned_indices(pin, policy, format.split(body).history if pin else (), history),
             allowed_tools=allowed,
             closing="" if allowed is None or format.masks(head.envelope, allowed) else _only(allowed),
             owned=bool(owner.user or self._conversation),

@@ -36,11 +36,10 @@ class Relay(Response):
         last_word: Callable[[UpstreamError], bytes] | None = None,
     ) -> None:
         self.status_code, self.background = answer.status, None
-        self.raw_headers = _end_to_end(answer.raw_headers, _FOR_THIS_HOST)
         self._answer, self._chunks = answer, chunks or answer.chunks()
         self._last_word = last_word if answer.is_event_stream and not answer.is_compressed else None
-        if self._last_word:  # It would not fit in a stated length.
-            self.raw_headers = [header for header in self.raw_headers if header[0].lower() != b"content-length"]
+        length = {b"content-length"} if self._last_word else set()  # A last word would not fit in a stated one.
+        self.raw_headers = _end_to_end(answer.raw_headers, _FOR_THIS_HOST | length)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with closing(self._answer), suppress(ClientDisconnect):
